@@ -23,11 +23,13 @@ pub enum Error {
     #[error("it does not fit: {} more are needed, and {} of GPU memory are free", bytes(*needed), bytes(*free))]
     NoRoom { needed: u64, free: u64 },
     /// The same work had just run without a graph.
-    #[error("only in a recorded CUDA graph: {0}")]
+    #[error("{}: {}", Self::IN_GRAPH, .0)]
     InGraph(Box<Error>),
 }
 
 impl Error {
+    /// Starts the message of any fault that the same work did not have outside a graph.
+    pub const IN_GRAPH: &str = "only in a recorded CUDA graph";
     /// Whether a library turned the request down, as opposed to failing at it. Our arguments are
     /// valid by construction, so "bad parameter" is how some versions spell "not supported".
     pub fn is_refusal(&self) -> bool {

@@ -11,10 +11,9 @@ pub(crate) fn outcome(error: &Error, free_bytes: Option<u64>) -> Outcome {
     let failure = match *error {
         Error::Absent(_) | Error::NoRoom { .. } => return Outcome::Skipped(message.into()),
         Error::InGraph(ref cause) => match outcome(cause, free_bytes) {
-            Outcome::Fail(failure) if failure.class != Class::Unknown => Failure {
-                message: format!("only in a recorded CUDA graph: {}", failure.message),
-                ..*failure
-            },
+            Outcome::Fail(failure) if failure.class != Class::Unknown => {
+                Failure { message: format!("{}: {}", Error::IN_GRAPH, failure.message), ..*failure }
+            }
             _ => Failure::new(Class::LibraryBug, message),
         },
         Error::Status { api, call, code } if !error.is_refusal() => {

@@ -81,10 +81,7 @@ fn check_in_a_graph(
         return Ok(Check::default());
     }
     let check = product.check(Inputs::Trits, &engine)?;
-    Ok(Check {
-        fault: check.fault.map(|fault| format!("only in a recorded CUDA graph: {fault}")),
-        ..check
-    })
+    Ok(Check { fault: check.fault.map(|fault| format!("{}: {fault}", Error::IN_GRAPH)), ..check })
 }
 
 /// Awaits the first launch, which began at `start`, and notes the time and memory that it took.

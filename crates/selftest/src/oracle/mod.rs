@@ -53,8 +53,11 @@ impl Check {
 
 /// Overwrites an output with what no right answer holds, so that a value left unwritten shows.
 pub(super) fn poison(context: &Context, output: Span) -> Result<()> {
-    context.set_bytes(output, if output.data == DataType::I32 { 0x7f } else { 0xff })
+    context.set_bytes(output, if output.data == DataType::I32 { INTEGER_POISON } else { 0xff })
 }
+
+/// Integers have no NaN. Four of these bytes exceed any sum that the tests make.
+const INTEGER_POISON: u8 = 0x7f;
 
 /// The greatest relative error of storing a value.
 fn rounding_of(data: DataType) -> f64 {

@@ -114,7 +114,7 @@ impl<'a> ProductOracle<'a> {
             let before = if self.accumulates() {
                 self.extras.finish.old.value(index)
             } else {
-                f64::from(0x7f7f_7f7f)
+                f64::from(i32::from_ne_bytes([super::INTEGER_POISON; 4]))
             };
             let found = read_one(&self.gpu.context, output, index)?;
             Ok(check.and(Check::of_value(found, before, 0.0, || {

@@ -48,7 +48,7 @@ impl Supervisor<'_> {
         let (mut report, mut failures) = (SweepReport::default(), Vec::<CaseResult>::new());
         let mut last_outcome = Outcome::Unsupported("the heuristics offer no engine for it".into());
         let most_starts = self.starts + MOST_RESTARTS;
-        let mut plans_ahead = whole.spec().library == Some(Library::Cudnn);
+        let is_cudnn = whole.spec().library == Some(Library::Cudnn);
         let (mut planning_worker, mut planning_failure) = (0, None);
         for (at, part) in parts.iter().enumerate() {
             self.control.advance(matches!(whole, Case::Sweep(_)).into());
@@ -60,11 +60,11 @@ impl Supervisor<'_> {
                 report.not_run.push(part.name());
                 continue;
             }
-            if plans_ahead && (at % PLANNED_TOGETHER == 0 || self.starts != planning_worker) {
+            let is_unplanned = at % PLANNED_TOGETHER == 0 || self.starts != planning_worker;
+            if is_cudnn && is_unplanned && planning_failure.is_none() {
                 let end = parts.len().min((at + 1).next_multiple_of(PLANNED_TOGETHER));
                 // If planning kills the worker, planning each part by itself shows which one does.
                 planning_failure = self.plan_ahead(&parts[at..end]).err();
-                plans_ahead = planning_failure.is_none();
                 planning_worker = self.starts;
             }
             let result = self.run(part, Mode::Checked);
@@ -81,7 +81,7 @@ impl Supervisor<'_> {
                 }
             }
         }
-        if plans_ahead && self.worker.is_some() {
+        if is_cudnn && planning_failure.is_none() && self.worker.is_some() {
             // A timed case must pay for its own plan.
             planning_failure = self.plan_ahead(&[]).err();
         }
