@@ -33,6 +33,14 @@ pub(crate) async fn run(fleet: Arc<Fleet>, stop: CancellationToken) {
 }
 
 async fn keep_pruned(fleet: &Arc<Fleet>) {
+    while !fleet.lease.leads() {
+        sleep(AFTER_FAILURE).await;
+    }
+    match fleet.with(Fleet::migrate_digests).await {
+        Ok(0) => {}
+        Ok(nodes) => tracing::info!("migrated the pruned history of {nodes} nodes"),
+        Err(error) => tracing::error!("cannot migrate pruned history: {error}"),
+    }
     let Some(retain) = fleet.bounds.retain else { return };
     let retain = SignedDuration::try_from(retain).unwrap_or(SignedDuration::MAX);
     loop {
@@ -70,7 +78,7 @@ async fn keep_fresh(fleet: &Arc<Fleet>, stop: &CancellationToken) {
         let begun = Instant::now();
         let rest = match fleet.with(Fleet::refresh).await {
             Ok(snapshot) => {
-                pacer.ask(snapshot.analysis.reruns(), &fleet.agents, Instant::now());
+                pacer.ask(&snapshot.analysis.reruns(), &fleet.agents, Instant::now());
                 rest_after(begun.elapsed())
             }
             // That has been logged, and costs nothing to ask about again.
@@ -99,7 +107,7 @@ async fn keep_saved(fleet: &Arc<Fleet>, stop: &CancellationToken) {
             continue;
         }
         let saved = if saved_all.elapsed() < SAVE_EVERY {
-            fleet.with(|fleet| fleet.save_checkpoints(UNSAVED_RECORDS)).await
+            fleet.with(|fleet| Ok(fleet.replica.save_checkpoints(UNSAVED_RECORDS)?)).await
         } else {
             saved_all = Instant::now();
             fleet.with(Fleet::save_all).await

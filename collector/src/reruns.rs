@@ -12,7 +12,7 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::agents::Agents;
 
-/// Between a node's first and second request. It doubles with each further one.
+/// Between a node's requests. It doubles with each one that has brought no run.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Across the fleet, so that a large wave does not read its libraries all at once.
@@ -27,6 +27,7 @@ pub(crate) struct Pacer {
 struct Asked {
     at: Instant,
     pause: Duration,
+    last_run: u32,
     reply: oneshot::Receiver<RunReply>,
 }
 
@@ -37,7 +38,7 @@ impl Pacer {
         self.asked
             .retain(|_, asked| now < asked.at + 2 * asked.pause.max(Duration::from_secs(300)));
         let mut allowance = REQUESTS_A_PASS;
-        for Rerun { node, reason, .. } in wanted {
+        for &Rerun { ref node, reason, last_run } in wanted {
             let pause = match self.asked.get_mut(node) {
                 None => FIRST_PAUSE,
                 Some(asked) => {
@@ -46,7 +47,11 @@ impl Pacer {
                     {
                         continue;
                     }
-                    LONGEST_PAUSE.min(2 * asked.pause)
+                    if last_run > asked.last_run {
+                        FIRST_PAUSE
+                    } else {
+                        LONGEST_PAUSE.min(2 * asked.pause)
+                    }
                 }
             };
             let reason = match reason {
@@ -58,7 +63,7 @@ impl Pacer {
                     agents.request_local(node, gpuvitals_model::RunRequest::full(1, reason))
             {
                 tracing::debug!(node, "asked for a run: {reason}");
-                self.asked.insert(node.clone(), Asked { at: now, pause, reply });
+                self.asked.insert(node.clone(), Asked { at: now, pause, last_run, reply });
                 allowance -= 1;
                 if allowance == 0 {
                     return;
@@ -76,7 +81,7 @@ mod tests {
     use super::*;
 
     fn wanted(node: &str) -> Rerun {
-        Rerun { node: node.into(), stack: "system".into(), reason: RerunReason::Upgraded }
+        Rerun { node: node.into(), reason: RerunReason::Upgraded, last_run: 0 }
     }
 
     #[test]

@@ -118,7 +118,7 @@ mirror!(Gate as Gate:
 
 impl From<GateQuery> for v1::AskGateRequest {
     fn from(
-        GateQuery { component, version, gpu_model, tolerance_pct, min_nodes }: GateQuery,
+        GateQuery { component, version, gpu_model, tolerance_pct, min_nodes, nodes }: GateQuery,
     ) -> Self {
         Self {
             component,
@@ -126,6 +126,7 @@ impl From<GateQuery> for v1::AskGateRequest {
             gpu_model,
             tolerance_pct: Some(tolerance_pct),
             min_nodes: Some(min_nodes),
+            nodes: (!nodes.is_empty()).then(|| nodes.join(",")),
         }
     }
 }
@@ -148,6 +149,11 @@ impl TryFrom<v1::AskGateRequest> for GateQuery {
             gpu_model: request.gpu_model,
             tolerance_pct,
             min_nodes: request.min_nodes.unwrap_or(Self::MIN_NODES),
+            nodes: (request
+                .nodes
+                .as_deref()
+                .map_or(Ok(Vec::new()), gpuvitals_model::hostlist::expand))
+            .map_err(|why| Invalid::new(format!("the list of nodes is refused: {why}")))?,
         })
     }
 }

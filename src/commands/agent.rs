@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// Make one run, deliver it, and exit
     #[arg(long)]
     once: bool,
+    /// The node is expected to go away, as in an autoscaled pool, so its leaving alerts nobody
+    #[arg(long)]
+    short_lived: bool,
     #[command(flatten)]
     config: Config,
 
@@ -147,6 +150,7 @@ impl Args {
             credentials: self.credentials.credentials()?,
             sender: self.sender.sender(),
             stacks: self.stacks.specs_or(fallback)?,
+            is_short_lived: self.short_lived,
             sidecars: self.sidecars,
             cases: self.cases.cases(Suite::Standard)?,
             site_tests: self.site_tests,

@@ -6,6 +6,7 @@ use std::{
 };
 
 use gpuvitals_model::{
+    hostlist,
     rollout::{Gate, GateQuery, Verdict},
     text::printable,
 };
@@ -38,6 +39,10 @@ pub(crate) struct Args {
     /// How many nodes of each GPU model must have tried it, if there are as many
     #[arg(long, value_name = "N", default_value_t = GateQuery::MIN_NODES, value_parser = clap::value_parser!(u32).range(1..))]
     min_nodes: u32,
+    /// The wave, as in gpu[04-07,12]: each of these must have been tested on the version [default:
+    /// wait for untested and missing nodes]
+    #[arg(long, value_name = "NODES", value_parser = nodes)]
+    nodes: Option<String>,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
@@ -45,16 +50,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { target, gpu_model, wait, tolerance, min_nodes, access, output } = args;
-    let request = AskGateRequest::from(GateQuery {
-        gpu_model,
-        tolerance_pct: tolerance,
-        min_nodes,
-        ..target
-    });
+    let Args { target, gpu_model, wait, tolerance, min_nodes, nodes, access, output } = args;
+    let query = GateQuery { gpu_model, tolerance_pct: tolerance, min_nodes, ..target };
+    let request = AskGateRequest { nodes, ..query.into() };
     let ask = || {
         access.call(async |link| {
             let answer = client(link).ask_gate(request.clone()).await?.into_inner();
+            anyhow::ensure!(
+                answer.heeds_nodes || request.nodes.is_none(),
+                "the collector is too old for --nodes; upgrade it"
+            );
             Ok(Gate::try_from(required("gate", answer.gate)?)?)
         })
     };
@@ -106,6 +111,10 @@ fn target(text: &str) -> Result<GateQuery, &'static str> {
         }
         _ => Err("name a component and a version, as in driver=580.65.06"),
     }
+}
+
+fn nodes(text: &str) -> Result<String, hostlist::HostlistError> {
+    hostlist::expand(text).map(|_| text.into())
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

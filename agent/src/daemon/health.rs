@@ -95,6 +95,13 @@ impl HealthLoop {
         conditions.extend(condition.map(|it| (code, it)));
     }
 
+    /// Without a probe, as when the agent stops.
+    pub(super) fn report_own_concerns(&self, shared: &Shared) {
+        let mut state = lock(&self.state);
+        let report = state.changed_report(None, self.own_concerns(shared));
+        shared.outbox.post(report.map(|it| (shared.outbox.dates.now(), Body::Health(it))), |_| {});
+    }
+
     fn poll(&self, shared: &Shared, state: &mut State) {
         let access = shared.pause.access();
         let awaited = "the driver is being installed or replaced";
@@ -146,7 +153,17 @@ impl HealthLoop {
             message,
             action: Action::Investigate,
         };
-        troubles.chain(conditions).map(concern).collect()
+        let notices = [
+            (shared.settings.is_short_lived, Concern::SHORT_LIVED, "it is expected to go away"),
+            (shared.stop.is_cancelled(), Concern::AGENT_STOPPED, "its agent has shut down"),
+        ];
+        let notices =
+            notices.into_iter().filter(|&(holds, ..)| holds).map(|(_, code, message)| Concern {
+                class: Class::Harmless,
+                action: Action::None,
+                ..concern((code, message.into()))
+            });
+        troubles.chain(conditions).map(concern).chain(notices).collect()
     }
 }
 

@@ -18,8 +18,9 @@ mod tester;
 
 use std::{
     fs::{self, File, TryLockError},
-    io,
+    future, io,
     path::{Path, PathBuf},
+    pin::pin,
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
@@ -59,6 +60,9 @@ use crate::{
 /// At shutdown, for a stopped run to be spooled. A thread that a hung driver holds is left behind.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// And then for the collector to be told that the agent has stopped.
+const GOODBYE: Duration = Duration::from_secs(1);
+
 /// Start from [`Settings::new`], since more may be added.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -69,6 +73,8 @@ pub struct Settings {
     /// Created if need be. One agent at a time may use it.
     pub state_dir: PathBuf,
     pub sender: Sender,
+    /// The node is expected to go away.
+    pub is_short_lived: bool,
     pub stacks: Vec<StackSpec>,
     /// Stacks in other containers.
     pub sidecars: Vec<Sidecar>,
@@ -103,6 +109,7 @@ impl Settings {
             export: Export::default(),
             credentials: Credentials::default(),
             sender: Sender::here(None, None),
+            is_short_lived: false,
             stacks: vec![StackSpec::system()],
             sidecars: Vec::new(),
             cases: Suite::Standard.cases(None),
@@ -220,10 +227,12 @@ impl Agent {
             self.on_thread("tester", move |shared| Tester::new(shared).serve(&inbox, &busy))?;
         // The tester takes a closed line for the end, so it stays open without a collector too.
         let line = TesterLink { requests: requests.clone(), is_busy };
-        let report = async {
-            self.uplink()?.keep_up(line).await;
-            Some(())
-        };
+        let mut report = pin!(async {
+            match self.uplink() {
+                Some(uplink) => uplink.keep_up(line).await,
+                None => future::pending().await,
+            }
+        });
         let export = async {
             Box::pin(exporters?.serve()).await;
             Some(())
@@ -233,13 +242,22 @@ impl Agent {
             () = stop.cancelled() => {}
             _ = watching => return Err(AgentError::Thread("health")),
             _ = &mut testing => return Err(AgentError::Thread("tester")),
-            Some(()) = report => {}
+            () = &mut report => return Ok(()),
             Some(()) = export => {}
             () = checks => {}
             () = condition::publish(&self.0) => {}
         }
+        stop.cancel();
         drop(requests);
-        timeout(GRACE, testing).await.ok();
+        let said = self.on_thread("goodbye", |shared| shared.health.report_own_concerns(shared))?;
+        let goodbye = async {
+            said.await.ok();
+            outbox.counts().wait_for(|counts| counts.spooled == 0).await.ok();
+        };
+        tokio::select! {
+            _ = async { tokio::join!(timeout(GRACE, testing), timeout(GOODBYE, goodbye)) } => {}
+            () = report => {}
+        }
         Ok(())
     }
 

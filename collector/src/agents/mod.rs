@@ -2,7 +2,11 @@
 
 mod remote;
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, Mutex},
+};
 
 use gpuvitals_model::RunRequest;
 use gpuvitals_proto::v1::{Heartbeat, RunReply, Time};
@@ -30,6 +34,8 @@ struct Agent {
     contact: Contact,
     asks: Option<mpsc::Sender<PendingRequest>>,
     last: LastHeard,
+    /// What is known of it comes from collectors that say when a stream ends.
+    was_shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,11 +48,16 @@ enum LastHeard {
 
 impl Agent {
     fn remembered(contact: Contact) -> Self {
-        Self { contact, asks: None, last: LastHeard::Remote(None) }
+        Self { contact, asks: None, last: LastHeard::Remote(None), was_shared: false }
     }
 
     fn has_stream(&self) -> bool {
         self.asks.as_ref().is_some_and(|asks| !asks.is_closed())
+    }
+
+    /// Its stream has ended while this collector, or one that it knows of, was there to see it.
+    fn has_hung_up(&self) -> bool {
+        !self.is_connected() && (matches!(self.last, LastHeard::Local { .. }) || self.was_shared)
     }
 
     /// To any collector.
@@ -109,6 +120,7 @@ impl Agents {
             contact: Contact::at(now),
             asks: Some(asks),
             last: LastHeard::Local { told: None },
+            was_shared: false,
         };
         lock(&self.known).insert(node.to_owned(), agent);
         receiver
@@ -147,12 +159,37 @@ impl Agents {
         lock(&self.known).iter().map(|(node, agent)| (node.clone(), agent.contact.heard)).collect()
     }
 
-    /// As `last_heard`, with the collector's own downtime excused.
-    pub(crate) fn presumed_heard(&self) -> Vec<(String, Timestamp)> {
+    /// For the analysis. A process that has no streams knows only who was heard much later than others.
+    pub(crate) fn contacts(&self) -> HashMap<String, gpuvitals_analysis::Contact> {
+        let agents = lock(&self.known);
+        let latest = agents.values().map(|agent| agent.contact.presumed).max();
+        let contact = |agent: &Agent| gpuvitals_analysis::Contact {
+            heard: agent.contact.presumed,
+            is_away: agent.has_hung_up()
+                || latest
+                    .is_some_and(|it| it.duration_since(agent.contact.presumed) > SILENT_AFTER),
+            is_busy: agent.contact.busy,
+        };
+        agents.iter().map(|(node, agent)| (node.clone(), contact(agent))).collect()
+    }
+
+    /// Differs whenever an agent has hung up, come back, or turned busy or idle.
+    pub(crate) fn edition(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
         lock(&self.known)
-            .iter()
-            .map(|(node, agent)| (node.clone(), agent.contact.presumed))
-            .collect()
+            .values()
+            .for_each(|it| (it.has_hung_up(), it.contact.busy).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// For nodes that are long gone.
+    pub(crate) fn forget(&self, nodes: &[Arc<str>]) {
+        let mut agents = lock(&self.known);
+        for node in nodes {
+            if agents.get(&**node).is_some_and(|agent| !agent.is_connected()) {
+                agents.remove(&**node);
+            }
+        }
     }
 
     /// Asks an agent that is connected to this collector.

@@ -73,7 +73,8 @@ impl Agents {
             if !is_echo && (!is_ours || has_moved) {
                 (agent.contact, agent.last) = (*contact, LastHeard::Remote(*at));
             }
-            agent.contact = Contact { presumed, ..agent.contact };
+            (agent.contact, agent.was_shared) =
+                (Contact { presumed, ..agent.contact }, me.is_some());
         }
         for agent in agents.values_mut() {
             if let LastHeard::Remote(at) = &mut agent.last {
@@ -124,7 +125,7 @@ mod tests {
         let (mine, others) = (Agents::default(), Agents::default());
         let stream = others.connect("a", at(1));
         mine.learn(Some(ME), &membership(others.news(OTHER), &[ME, OTHER]));
-        let wanted = [Rerun { node: "a".into(), stack: "s".into(), reason: RerunReason::Control }];
+        let wanted = [Rerun { node: "a".into(), reason: RerunReason::Control, last_run: 0 }];
         for agents in [&mine, &others] {
             Pacer::default().ask(&wanted, agents, Instant::now());
         }

@@ -1,8 +1,8 @@
 //! The metrics of cases: their times by GPU model and version, and across each rollout.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use gpuvitals_analysis::{Comparison, Levels, Subject};
+use gpuvitals_analysis::{Comparison, Subject};
 use gpuvitals_model::{
     component::{CUBLAS, CUDNN, DRIVER},
     rollout::Rollout,
@@ -10,18 +10,16 @@ use gpuvitals_model::{
 use gpuvitals_telemetry::MetricSet;
 
 use super::{findings::live_rollouts, mark, metrics};
-use crate::{Fleet, Snapshot};
+use crate::Snapshot;
 
 /// The rollouts whose cases are shown.
 const ROLLOUTS: usize = 10;
 
-pub(super) fn describe(fleet: &Fleet, snapshot: &Snapshot, set: &mut MetricSet) {
-    let summaries = fleet.summaries();
-    let levels = Levels::of(summaries.iter().map(Arc::as_ref), snapshot.now());
+pub(super) fn describe(snapshot: &Snapshot, set: &mut MetricSet) {
     let mut components = BTreeSet::from([DRIVER, CUBLAS, CUDNN]);
     for Rollout { component, to, .. } in live_rollouts(snapshot).take(ROLLOUTS) {
         components.insert(component);
-        for (subject, comparison) in levels.across(component, to) {
+        for (subject, comparison) in snapshot.analysis.times_across(component, to) {
             let Subject { simulated, stack, model, case } = subject;
             let Comparison { seconds, time_change, memory_change } = comparison;
             let labels = |which| [component, to, model, stack, case, which, mark(simulated)];
@@ -33,7 +31,7 @@ pub(super) fn describe(fleet: &Fleet, snapshot: &Snapshot, set: &mut MetricSet) 
         }
     }
     for component in components {
-        for (version, subject, seconds) in levels.current(component) {
+        for (version, subject, seconds) in snapshot.analysis.current_times(component) {
             let Subject { simulated, stack, model, case } = subject;
             let labels = [component, version, model, stack, case, mark(simulated)];
             set.put(metrics::CASE_TIME, labels, seconds);

@@ -100,7 +100,7 @@ fn describe(fleet: &Fleet, set: &mut MetricSet) {
     set.put(metrics::ANALYSIS_TIME, [], cost.as_secs_f64());
     let is_simulated = nodes::describe(fleet, &snapshot, set);
     findings::describe(&snapshot, is_simulated, set);
-    cases::describe(fleet, &snapshot, set);
+    cases::describe(&snapshot, set);
 }
 
 /// The value of the label `simulated`, which real data goes without.

@@ -4,10 +4,7 @@ use gpuvitals_model::{Origin, Record};
 use gpuvitals_proto::v1::PackedRecord;
 
 use super::{Fleet, FleetError};
-use crate::{
-    lock,
-    store::{Entry, Revision},
-};
+use crate::store::{Entry, Revision};
 
 /// What became of an import's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,20 +44,10 @@ impl Fleet {
             store_one(&mut *revision, record, &mut imported)?;
         }
         revision.commit().map_err(FleetError::from)?;
-        self.settle()?;
+        // So that the next reader need not catch up.
+        self.refresh()?;
+        self.replica.save_checkpoints(0).map_err(FleetError::from)?;
         Ok(imported)
-    }
-
-    /// Brings the view up to date and saves it, so that the next reader need not.
-    fn settle(&self) -> Result<(), FleetError> {
-        if self.latest().is_some() {
-            self.refresh()?;
-        } else {
-            let _analysing = lock(&self.analysing);
-            self.follow()?;
-            self.catch_up()?;
-        }
-        self.save_checkpoints(0)
     }
 }
 

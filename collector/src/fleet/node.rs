@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
-use gpuvitals_analysis::{Late, NodeSummary};
+use gpuvitals_analysis::{Late, NodeSummary, Pins, SummaryFormat4};
 use gpuvitals_model::{Body, Record, RecordId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,17 @@ pub(super) struct NodeState {
     pub(super) summary: Arc<NodeSummary>,
 }
 
+/// The state as release a5fd227 stored it.
+#[derive(Deserialize)]
+struct StateFormat4 {
+    through: Position,
+    latest_run: Option<(Timestamp, RecordId)>,
+    health_state: Arc<HealthState>,
+    summary: SummaryFormat4,
+}
+
 impl NodeState {
+    pub(super) const FORMAT_4: u32 = 2 << 16 | SummaryFormat4::FORMAT;
     /// Digests hold states too, so a new format needs a way to read the last.
     pub(super) const FORMAT: u32 = HealthState::FORMAT << 16 | NodeSummary::FORMAT;
 
@@ -43,6 +53,12 @@ impl NodeState {
         Ok(())
     }
 
+    pub(super) fn pin_only(&mut self, pins: &Pins) -> std::result::Result<(), Late> {
+        let summary = Arc::make_mut(&mut self.summary);
+        summary.unpin_all_but(pins);
+        summary.pin(pins)
+    }
+
     pub(super) fn encode(&self) -> Option<Vec<u8>> {
         postcard::to_stdvec(self).inspect_err(|error| tracing::error!("checkpoint: {error}")).ok()
     }
@@ -53,26 +69,52 @@ impl NodeState {
         Ok(bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default())
     }
 
-    /// The state after the node's pruned records, or a fresh start if none were.
-    pub(super) fn digested(store: &dyn Store, node: &str) -> Result<(Self, Option<Horizon>)> {
-        let Some(digest) = store.upkeep().digest(node)? else { return Ok((Self::default(), None)) };
-        let state =
-            postcard::from_bytes(&digest.body).ok().filter(|_| digest.format == Self::FORMAT);
-        let state = state.ok_or_else(|| StoreError::UnreadableDigest(node.to_owned()))?;
-        Ok((state, Some(digest.horizon)))
+    /// The state after the node's pruned records, or a fresh start if none were. It has the pins.
+    pub(super) fn digested(
+        store: &dyn Store,
+        node: &str,
+        pins: &Pins,
+    ) -> Result<(Self, Option<Horizon>)> {
+        let digest = store.upkeep().digest(node)?;
+        let state = match &digest {
+            None => Some(Self::default()),
+            Some(digest) if digest.format == Self::FORMAT => {
+                postcard::from_bytes(&digest.body).ok()
+            }
+            Some(digest) if digest.format == Self::FORMAT_4 => {
+                postcard::from_bytes(&digest.body).ok().map(|old| {
+                    let StateFormat4 { through, latest_run, health_state, summary } = old;
+                    Self {
+                        through,
+                        latest_run,
+                        health_state,
+                        summary: summary.migrate(pins).into(),
+                    }
+                })
+            }
+            Some(_) => None,
+        };
+        let mut state = state.ok_or_else(|| StoreError::UnreadableDigest(node.to_owned()))?;
+        Arc::make_mut(&mut state.summary).pin_as_far_as_possible(pins);
+        Ok((state, digest.map(|digest| digest.horizon)))
     }
 
     /// Takes in what the store has of the node since. When some of that is late it starts again:
     /// from the checkpoint if that is early enough, and otherwise from the digest.
     pub(super) fn caught_up(self, store: &dyn Store, node: &str) -> Result<Self> {
+        let pins = self.summary.pins();
         if let Some(state) = self.continued(store, node)? {
             return Ok(state);
         }
         if let Some(state) = Self::saved(store, node)?.continued(store, node)? {
             return Ok(state);
         }
+        Self::rebuilt(store, node, &pins)
+    }
+
+    pub(super) fn rebuilt(store: &dyn Store, node: &str, pins: &Pins) -> Result<Self> {
         loop {
-            let (digested, horizon) = Self::digested(store, node)?;
+            let (digested, horizon) = Self::digested(store, node, pins)?;
             // In the store's own order nothing is late.
             let state = digested.extended(store, node, Position::START)?.unwrap_or_default();
             if store.upkeep().horizon(node)? == horizon {

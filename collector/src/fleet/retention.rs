@@ -4,25 +4,21 @@
 
 use std::ops::ControlFlow;
 
-use gpuvitals_model::Record;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Fleet, Result, node::NodeState};
-use crate::{
-    lock,
-    store::{Digest, Horizon, Position},
-};
+use crate::store::{Digest, Horizon, Position};
 
 impl Fleet {
     /// The nodes, and the time before which their records have expired. That is counted back from
     /// the fleet's newest record if the clock is later, so a clock that jumps ahead prunes nothing.
     pub(crate) fn expiry(&self, retain: SignedDuration) -> Result<(Vec<String>, Timestamp)> {
         self.refresh()?;
-        let view = lock(&self.view);
-        let newest = view.nodes.values().filter_map(|node| node.state.health_state.newest()).max();
+        let newest = self.replica.view().newest_record();
         let before =
             newest.and_then(|newest| newest.min(Timestamp::now()).checked_sub(retain).ok());
-        Ok((view.nodes.keys().cloned().collect(), before.unwrap_or(Timestamp::MIN)))
+        let nodes = self.store.changes(Position::START)?.into_iter().map(|change| change.node);
+        Ok((nodes.collect(), before.unwrap_or(Timestamp::MIN)))
     }
 
     /// Prunes the node's records from before `time`, and counts them. Ingest goes on meanwhile.
@@ -31,7 +27,7 @@ impl Fleet {
         if !upkeep.has_records_before(node, time)? {
             return Ok(0);
         }
-        let (mut state, from) = NodeState::digested(&*self.store, node)?;
+        let (mut state, from) = NodeState::digested(&*self.store, node, &self.analyst.pins(node))?;
         let (mut last_second, mut in_order) = (None, true);
         self.store.history(node, Position::START, &mut |position, packed| {
             match packed.unpack() {
@@ -53,7 +49,7 @@ impl Fleet {
         let pruned =
             upkeep.prune(node, from, &Digest { horizon, format: NodeState::FORMAT, body })?;
         if pruned > 0 {
-            lock(&self.view).horizons.insert(node.to_owned(), horizon);
+            self.replica.set_horizon(node, Some(horizon));
         }
         Ok(pruned)
     }
@@ -63,16 +59,25 @@ impl Fleet {
         Ok(self.store.upkeep().reclaim(before)?)
     }
 
-    /// Learns how far another collector has pruned.
-    pub(crate) fn reload_horizons(&self) -> Result<()> {
-        let horizons = self.store.upkeep().horizons()?;
-        lock(&self.view).horizons.extend(horizons);
-        Ok(())
-    }
-
-    /// Whether its node's records of that time have been pruned. Never blocks for long.
-    pub(crate) fn is_too_old(&self, record: &Record) -> bool {
-        let horizon = lock(&self.view).horizons.get(&record.node).copied();
-        horizon.is_some_and(|horizon| record.time.as_second() <= horizon.second)
+    /// Rewrites the digests that an earlier release made, and counts them. The analysis comes first,
+    /// since a digest must have the pins that its rollouts need.
+    pub(crate) fn migrate_digests(&self) -> Result<usize> {
+        let upkeep = self.store.upkeep();
+        let nodes = upkeep.digests_in_format(NodeState::FORMAT_4)?;
+        if !nodes.is_empty() {
+            self.refresh()?;
+        }
+        for node in &nodes {
+            let (state, horizon) =
+                NodeState::digested(&*self.store, node, &self.analyst.pins(node))?;
+            if let Some((horizon, body)) = horizon.zip(state.encode()) {
+                upkeep.prune(
+                    node,
+                    Some(horizon),
+                    &Digest { horizon, format: NodeState::FORMAT, body },
+                )?;
+            }
+        }
+        Ok(nodes.len())
     }
 }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use gpuvitals_model::{
     Blame, CLOCK_TOLERANCE, Class, OpenFailure, Scope, component,
     finding::{Cause, Finding, Kind, Standing},
-    health::{Action, Health},
+    health::{Action, Concern, Health},
     knowledge::xid_as_logged,
     node::{GpuStatus, NodeStatus, Reason},
     text::{count, span},
@@ -82,6 +82,23 @@ impl FleetContext {
 }
 
 impl HealthState {
+    /// Nothing is known of a node that has left the fleet, so it is never healthy.
+    pub(crate) fn mark_gone(&self, node: &mut NodeStatus, now: Timestamp) {
+        let last = self
+            .newest()
+            .map(|newest| format!("; its last record is {} old", span(now.duration_since(newest))));
+        let message = format!("it has left the fleet{}", last.unwrap_or_default());
+        node.reasons.push(Reason {
+            health: Health::Silent,
+            action: Action::None,
+            gpu: None,
+            message,
+            finding: None,
+        });
+        node.reasons.sort_by_key(|reason| Reverse((reason.health, reason.action)));
+        node.health = node.health.max(Health::Silent);
+    }
+
     /// Adds its GPUs to the node's status.
     pub(crate) fn with_gpus(&self, node: NodeStatus) -> NodeStatus {
         let status = |(uuid, gpu): (&String, &GpuState)| GpuStatus {
@@ -101,7 +118,7 @@ fn devices(state: &HealthState) -> impl Iterator<Item = (&String, &GpuState)> {
     state.gpus.iter().filter(|(uuid, _)| !uuid.is_empty() || state.gpus.len() == 1)
 }
 
-/// Whether a finding lays its harm on a stack's libraries, rather than on anything of the node.
+/// Whether a finding lays its harm, at least in part, on a stack's libraries.
 fn blames_a_stack(finding: &Finding) -> bool {
     finding.cause == Cause::Upgrade
         && finding.changes.iter().any(|change| !component::is_node_wide(&change.component))
@@ -143,8 +160,11 @@ impl Assessment<'_> {
         for finding in self.findings.clone() {
             let breaks = matches!(finding.kind, Kind::WrongResult | Kind::Failure);
             let is_broken = breaks && finding.status == Standing::Confirmed;
-            let rolled_back = finding.changes.iter().any(|change| {
-                self.state.versions.get(&change.component).is_some_and(|now| *now == change.from)
+            let mut of_the_node =
+                finding.changes.iter().filter(|it| component::is_node_wide(&it.component));
+            let blames_the_node = of_the_node.clone().next().is_some();
+            let rolled_back = of_the_node.any(|change| {
+                self.state.versions.get(&change.component).is_some_and(|now| *now != change.to)
             });
             let (health, action) = match finding.cause {
                 Cause::Upgrade if rolled_back => continue,
@@ -155,8 +175,11 @@ impl Assessment<'_> {
                 // Silence is judged from heartbeats, which are fresher than any finding.
                 _ if matches!(finding.kind, Kind::Silent | Kind::NumericsChanged) => REMARK,
                 _ if finding.acknowledged.is_some() => REMARK,
-                // A failure after an upgrade is weighed with the node's other failures.
-                Cause::Upgrade if breaks || blames_a_stack(finding) => REMARK,
+                // Every job runs the node's driver, whatever its stack.
+                Cause::Upgrade if breaks && blames_the_node => {
+                    (Health::Degraded, Action::Investigate)
+                }
+                Cause::Upgrade if blames_a_stack(finding) => REMARK,
                 Cause::Unknown => REMARK,
                 Cause::Upgrade | Cause::Gpu | Cause::Node | Cause::Rack => {
                     (Health::Degraded, Action::Investigate)
@@ -167,8 +190,12 @@ impl Assessment<'_> {
             if finding.gpus.is_empty() {
                 gpus.push(None);
             }
+            let is_to_blame =
+                finding.cause == Cause::Upgrade && breaks && health == Health::Degraded;
+            let advice = if is_to_blame { "; roll the node back or drain it" } else { "" };
             for gpu in gpus {
-                let (message, finding) = (finding.summary.clone(), Some(finding.id.clone()));
+                let (message, finding) =
+                    (format!("{}{advice}", finding.summary), Some(finding.id.clone()));
                 self.push(Reason { health, action, gpu, message, finding });
             }
         }
@@ -242,13 +269,12 @@ impl Assessment<'_> {
                 && matches!(finding.kind, Kind::WrongResult | Kind::Failure)
                 && finding.cases.contains(&failure.case)
         });
-        match failure.blame {
-            Blame::Gpu => false,
-            Blame::Stack => true,
-            Blame::Unplaced => upgrades.next().map_or_else(
-                || context.is_widespread(self.state, &gpu.model, failure),
-                |upgrade| blames_a_stack(upgrade),
-            ),
+        match (failure.blame, upgrades.next()) {
+            (Blame::Gpu, _) => false,
+            // A node sees only that all its GPUs fail alike, which a driver brings about as well.
+            (_, Some(upgrade)) => upgrade.acknowledged.is_some() || blames_a_stack(upgrade),
+            (Blame::Stack, None) => true,
+            (Blame::Unplaced, None) => context.is_widespread(self.state, &gpu.model, failure),
         }
     }
 
@@ -299,7 +325,8 @@ impl Assessment<'_> {
     }
 
     fn weigh_contact(&mut self, contact: Contact) {
-        if self.now.duration_since(contact.presumed) > SILENT_AFTER {
+        let is_short_lived = self.state.concerns.iter().any(|it| it.code == Concern::SHORT_LIVED);
+        if self.now.duration_since(contact.presumed) > SILENT_AFTER && !is_short_lived {
             let silence = span(self.now.duration_since(contact.heard));
             let message = format!("its agent was last heard from {silence} ago");
             self.add(Health::Silent, Action::Investigate, None, message);

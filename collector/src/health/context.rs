@@ -3,13 +3,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gpuvitals_analysis::interned::VersionSet;
 use gpuvitals_model::{
     Blame, CaseName, OpenFailure,
     finding::{Finding, Standing},
 };
 
-use super::state::HealthState;
+use super::{state::HealthState, versions::VersionSet};
 
 #[derive(Debug, Default)]
 pub(crate) struct FleetContext {

@@ -9,6 +9,7 @@ mod context;
 mod state;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 pub(crate) use context::FleetContext;
 use jiff::{SignedDuration, Timestamp};

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use gpuvitals_analysis::interned::VersionSet;
 use gpuvitals_model::{
     Blame, Body, CaseResult, Class, GpuEvent, OpenFailure, Origin, Outcome, Problem, Record,
     RecordId, Run, Scope, Versions, component,
     health::{Concern, Health, HealthReport},
     knowledge::xid_as_logged,
-    node::{LoggedEvent, NodeHistory, StackStatus, VersionChange},
+    node::{LoggedEvent, NodeHistory, StackStatus},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use super::versions::{self, Change, Step, VersionSet};
 
 /// A GPU or a stack that is missing from a node's runs for this long has left it.
 const GONE_AFTER: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -40,7 +41,7 @@ pub(crate) struct HealthState {
     /// The latest events that bear on health; a flood of harmless ones cannot push them out.
     pub(super) alarms: BTreeSet<LoggedEvent>,
     events: BTreeSet<LoggedEvent>,
-    changes: VecDeque<VersionChange>,
+    changes: VecDeque<Change>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,14 +127,14 @@ impl HealthState {
         stacks.sort_by_key(|stack| stack.last_run);
         NodeHistory {
             stacks,
-            changes: self.changes.iter().cloned().collect(),
+            changes: self.changes.iter().map(Into::into).collect(),
             events: self.events().cloned().collect(),
         }
     }
 
     /// When the node last changed its driver. A pass from before says nothing about this one.
     pub(super) fn driver_changed(&self) -> Option<Timestamp> {
-        let change = self.changes.iter().rfind(|change| change.component == component::DRIVER);
+        let change = self.changes.iter().rfind(|change| change.step.component == component::DRIVER);
         change.map(|change| change.time)
     }
 
@@ -195,10 +196,11 @@ impl HealthState {
         for (component, version) in &run.versions {
             let node_wide = component::is_node_wide(component);
             let known = if node_wide { &mut self.versions } else { &mut stack.versions };
-            if let Some(from) = known.set(component, version) {
+            if let Some(from) = versions::set(known, component, version) {
                 let stack = (!node_wide).then(|| run.stack.clone());
                 let (component, to) = (component.clone(), version.clone());
-                self.changes.push_back(VersionChange { time, stack, component, from, to });
+                self.changes
+                    .push_back(Change { time, step: Step { stack, component, from, to }.into() });
             }
         }
         self.changes.drain(..self.changes.len().saturating_sub(CHANGES_KEPT));

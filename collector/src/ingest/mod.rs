@@ -60,10 +60,19 @@ impl Ingest {
     }
 
     async fn admit(&self, kind: FleetKind) -> Result<(), FleetError> {
-        if self.fleet.has_admitted(kind) {
+        if self.fleet.admission.has_admitted(kind) {
             return Ok(());
         }
         self.fleet.with(move |fleet| fleet.admit(kind)).await
+    }
+
+    /// A node's limits and its newest record are known only while it is in memory.
+    async fn wake(&self, node: &str) -> Result<(), FleetError> {
+        if self.fleet.replica.holds(node) || !self.fleet.replica.knows(node) {
+            return Ok(());
+        }
+        let node = node.to_owned();
+        self.fleet.with(move |fleet| Ok(fleet.replica.wake(&node)?)).await
     }
 
     /// For a record that will never be accepted. An unreadable one may be of no known node.
@@ -118,6 +127,7 @@ impl IngestService for Ingest {
         if caller.node().is_none() {
             charge(&record.node)?;
         }
+        self.wake(&record.node).await?;
         self.quotas.admit(record).inspect_err(|why| self.note_refusal(Some(&record.node), why))?;
         self.writer.store(checked).wait().await?;
         Ok(Response::new(SubmitResponse {}))

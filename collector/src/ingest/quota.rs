@@ -20,6 +20,8 @@ const LEAST_CHARGE: usize = 4096;
 const GPU_MODELS: u32 = 32;
 const COMPONENTS: u32 = 1024;
 const EVENT_CODES: u32 = 1024;
+/// A full table lets go of the nodes that have left, and then has room for this many more.
+const LEAST_ROOM: usize = 256;
 
 pub(super) struct Quotas {
     fleet: Arc<Fleet>,
@@ -39,6 +41,10 @@ impl Quotas {
         let limit = self.fleet.bounds.daily_mib;
         let share = bytes.max(LEAST_CHARGE) as f64 / (f64::from(limit.get()) * f64::from(1 << 20));
         let mut nodes = lock(&self.replenished);
+        if nodes.len() == nodes.capacity() {
+            nodes.retain(|_, replenished| *replenished > now);
+            nodes.reserve(LEAST_ROOM);
+        }
         let replenished = nodes.entry(node.to_owned()).or_insert(now);
         // The last record may overdraw, so that none is too large ever to get in.
         if replenished.saturating_duration_since(now) < DAY {
@@ -56,12 +62,12 @@ impl Quotas {
     /// Counts the names that the node has sent to other collectors since it was last here.
     pub(super) fn recount(&self, node: &str) {
         if let Some(known) = lock(&self.footprints).get_mut(node) {
-            known.merge(self.fleet.footprint(node));
+            known.merge(self.fleet.replica.footprint(node));
         }
     }
 
     pub(super) fn admit(&self, record: &Record) -> Result<(), Invalid> {
-        if self.fleet.is_too_old(record) {
+        if self.fleet.replica.is_too_old(record) {
             return Err(Invalid::new(format!(
                 "the record is dated {}, and this node's history of that time has been pruned (the \
                  collector's --retain); if the record is new, check the node's clock",
@@ -70,8 +76,16 @@ impl Quotas {
         }
         let offered = Footprint::from(record);
         let mut nodes = lock(&self.footprints);
-        let known =
-            nodes.entry(record.node.clone()).or_insert_with(|| self.fleet.footprint(&record.node));
+        if nodes.len() == nodes.capacity() {
+            // One that is not known at all has its first record in flight.
+            nodes.retain(|node, _| {
+                self.fleet.replica.holds(node) || !self.fleet.replica.knows(node)
+            });
+            nodes.reserve(LEAST_ROOM);
+        }
+        let known = nodes
+            .entry(record.node.clone())
+            .or_insert_with(|| self.fleet.replica.footprint(&record.node));
         for (dimension, what, limit, setting) in limits(self.fleet.bounds) {
             if let Some(count) = known.grown(&offered, dimension).filter(|&it| it > limit as usize)
             {

@@ -83,10 +83,11 @@ impl<'a> Session<'a> {
         let hello = hello.checked()?;
         caller.may_write_as(&hello.node)?;
         ingest.fleet.lease.check().map_err(FleetError::from)?;
+        ingest.wake(&hello.node).await?;
         ingest.quotas.recount(&hello.node);
         ingest.admit(if hello.simulated { FleetKind::Simulated } else { FleetKind::Real }).await?;
         let mut asks = (!hello.one_off).then(|| {
-            ingest.fleet.introduce(&hello.node);
+            ingest.fleet.replica.introduce(&hello.node);
             ingest.fleet.agents.connect(&hello.node, Timestamp::now())
         });
         let (in_flight, asked) = Default::default();
@@ -96,7 +97,7 @@ impl<'a> Session<'a> {
             heartbeat_seconds: HEARTBEAT_SECONDS,
             window: window as u32,
             time: Some(welcomed.0.into()),
-            newest_record: ingest.fleet.newest_record(&session.hello.node).map(Into::into),
+            newest_record: ingest.fleet.replica.newest_record(&session.hello.node).map(Into::into),
         };
         session.send(Down::Welcome(welcome)).await?;
 

@@ -47,7 +47,7 @@ impl Member {
     }
 
     fn check_in(&mut self, fleet: &Fleet, peers: &dyn Peers) -> Result<(), FleetError> {
-        fleet.ensure_nothing_was_lost()?;
+        fleet.replica.ensure_nothing_was_lost()?;
         let news = fleet.agents.news(self.id);
         peers.check_in(self.id, &news)?;
         fleet.agents.mark_published(&news);
@@ -57,13 +57,13 @@ impl Member {
         if !membership.collectors.iter().all(|it| self.collectors.contains(it)) {
             membership = peers.membership(MembershipVersion::default())?;
         }
-        membership.presences.iter().for_each(|presence| fleet.introduce(&presence.node));
+        membership.presences.iter().for_each(|presence| fleet.replica.introduce(&presence.node));
         fleet.agents.learn(Some(self.id), &membership);
         (self.edition, self.collectors) = (membership.edition, membership.collectors);
 
         self.relay.exchange(self.id, &self.collectors, peers, &fleet.agents)?;
         if self.horizons_loaded.elapsed() > RELOAD_HORIZONS_EVERY {
-            fleet.reload_horizons()?;
+            fleet.replica.reload_horizons()?;
             self.horizons_loaded = Instant::now();
         }
         fleet.lease.confirm(self.collectors.first() == Some(&self.id));

@@ -63,11 +63,12 @@ impl FindingsService for Findings {
 
     async fn get_finding(&self, request: Request<GetFindingRequest>) -> Answer<GetFindingResponse> {
         let id = request.into_inner().id;
-        self.read(move |snapshot| {
-            let finding = Some(find(snapshot, &id)?.clone().into());
-            Ok(GetFindingResponse { finding, as_of: Some(snapshot.now().into()) })
-        })
-        .await
+        let get = move |fleet: &Fleet| {
+            let snapshot = fleet.snapshot()?;
+            let finding = Some(fleet.with_readings(&snapshot, find(&snapshot, &id)?).into());
+            Ok::<_, Status>(GetFindingResponse { finding, as_of: Some(snapshot.now().into()) })
+        };
+        self.0.with(get).await.map(Response::new)
     }
 
     async fn list_rollouts(&self, _: Request<ListRolloutsRequest>) -> Answer<ListRolloutsResponse> {
@@ -81,7 +82,10 @@ impl FindingsService for Findings {
     async fn ask_gate(&self, request: Request<AskGateRequest>) -> Answer<AskGateResponse> {
         let query = GateQuery::try_from(request.into_inner())?;
         self.read(move |snapshot| {
-            Ok(AskGateResponse { gate: Some(snapshot.analysis.gate(&query).into()) })
+            Ok(AskGateResponse {
+                gate: Some(snapshot.analysis.gate(&query).into()),
+                heeds_nodes: true,
+            })
         })
         .await
     }

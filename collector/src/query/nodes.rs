@@ -54,7 +54,7 @@ impl NodesService for Nodes {
                 return Err(Status::not_found(words));
             }
             let (node, history) =
-                fleet.node(&snapshot, &name).ok_or_else(|| unknown_node(&name))?;
+                fleet.any_node(&snapshot, &name)?.ok_or_else(|| unknown_node(&name))?;
             Ok::<_, Status>(GetNodeResponse {
                 node: Some(node.into()),
                 history: Some(history.into()),
@@ -83,7 +83,7 @@ impl NodesService for Nodes {
         let retire = move |fleet: &Fleet| {
             // Another process may have brought a node in.
             fleet.snapshot()?;
-            if let Some(unknown) = nodes.iter().find(|node| !fleet.knows(node)) {
+            if let Some(unknown) = nodes.iter().find(|node| !fleet.replica.knows(node)) {
                 return Err(unknown_node(unknown));
             }
             let connected =

@@ -24,7 +24,7 @@ pub(super) fn start(
     let request = v1::RunRequest { id: 0, runs, reason, stacks, suite, cases };
     let request =
         RunRequest::try_from(request).map_err(|why| Status::invalid_argument(why.to_string()))?;
-    if let Some(unknown) = nodes.iter().find(|node| !fleet.knows(node)) {
+    if let Some(unknown) = nodes.iter().find(|node| !fleet.replica.knows(node)) {
         return Err(unknown_node(unknown));
     }
     let mut nodes = BTreeSet::from_iter(nodes);

@@ -51,7 +51,7 @@ impl Admin {
         change: fn(Identity) -> Identity,
     ) -> Result<IdentitySummary, Status> {
         let amended = self.0.with(move |fleet| {
-            let (is_known, mut changed) = (even_if_unknown || fleet.knows(&node), None);
+            let (is_known, mut changed) = (even_if_unknown || fleet.replica.knows(&node), None);
             let stored = fleet.credentials().amend_identity(&node, &mut |identity, _| {
                 changed = (is_known
                     || identity.holder.is_some()

@@ -149,7 +149,7 @@ impl EnrolmentService for Enrolments {
         let node = Hello { node, ..Hello::default() }.checked()?.node;
         let requested = RequestedKey::read(signing_request)?;
         let kind = if simulated { FleetKind::Simulated } else { FleetKind::Real };
-        if !self.fleet.has_admitted(kind) {
+        if !self.fleet.admission.has_admitted(kind) {
             self.fleet.with(move |fleet| fleet.admit(kind)).await?;
         }
 

@@ -29,6 +29,8 @@ pub(crate) trait Upkeep {
     fn horizon(&self, node: &str) -> Result<Option<Horizon>>;
     fn horizons(&self) -> Result<Vec<(String, Horizon)>>;
     fn digest(&self, node: &str) -> Result<Option<Digest>>;
+    /// The nodes that have one.
+    fn digests_in_format(&self, format: u32) -> Result<Vec<String>>;
     fn has_records_before(&self, node: &str, time: Timestamp) -> Result<bool>;
 
     /// Puts `digest` in place of the records behind its horizon, and counts them. It does nothing

@@ -62,8 +62,9 @@ fn findings(_: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
     dated(snapshot, json!({ "findings": analysis.list(&filter), "advisories": advisories }))
 }
 
-fn finding(_: &Fleet, snapshot: &Snapshot, id: &str) -> Json {
-    dated(snapshot, json!({ "findings": [query::finding(snapshot, id)?] }))
+fn finding(fleet: &Fleet, snapshot: &Snapshot, id: &str) -> Json {
+    let finding = fleet.with_readings(snapshot, query::finding(snapshot, id)?);
+    dated(snapshot, json!({ "findings": [finding] }))
 }
 
 fn upgrades(_: &Fleet, snapshot: &Snapshot, _: &Query) -> Json {
@@ -72,13 +73,14 @@ fn upgrades(_: &Fleet, snapshot: &Snapshot, _: &Query) -> Json {
 
 fn gate(_: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
     // A misspelt demand must not turn into a "go".
-    query.only(&["component", "version", "gpu_model", "tolerance", "min_nodes"])?;
+    query.only(&["component", "version", "gpu_model", "tolerance", "min_nodes", "nodes"])?;
     let question = GateQuery::try_from(AskGateRequest {
         component: query.get("component").unwrap_or_default().into(),
         version: query.get("version").unwrap_or_default().into(),
         gpu_model: query.get("gpu_model").map(String::from),
         tolerance_pct: query.parse("tolerance", "a percentage, as in 2.5")?,
         min_nodes: query.parse("min_nodes", "a whole number")?,
+        nodes: query.get("nodes").map(String::from),
     })
     .map_err(HttpError::bad_request)?;
     dated(snapshot, snapshot.analysis.gate(&question))

@@ -89,7 +89,7 @@ pub(super) fn node(
     snapshot: &Snapshot,
     name: &str,
 ) -> Result<(NodeStatus, NodeHistory), HttpError> {
-    fleet.node(snapshot, name).ok_or_else(|| {
+    fleet.any_node(snapshot, name)?.ok_or_else(|| {
         HttpError::not_found(match snapshot.retired().contains(name) {
             true => {
                 format!("node {} is retired; `gpuvitals retire --undo` puts it back", quoted(name))

@@ -1,18 +1,22 @@
 //! Measures the analysis on simulated fleets: `cargo bench --bench attribution -- [alarms] [power]
-//! [scale]`. With no part named, it runs all three. Every figure is seeded.
+//! [misses]`. With no part named, it runs all three. Every figure is seeded.
 
+#[path = "../src/tests/collector.rs"]
+#[allow(dead_code)]
+mod collector;
 #[path = "../src/tests/lab.rs"]
 #[allow(dead_code)]
 mod lab;
 
-use std::time::{Duration, Instant};
-
-use gpuvitals_analysis::{Analysis, NodeSummary};
+use collector::Collector;
+use gpuvitals_analysis::{Analysis, Analyzer, Contact, NodeSummary, Overlay, Pins};
 use gpuvitals_model::{
     CaseName,
     finding::{Cause, Standing},
+    rollout::{GateQuery, Verdict},
 };
 use lab::Lab;
+use rayon::prelude::*;
 
 const CASES: usize = 60;
 const CONTROLS: usize = 200;
@@ -20,11 +24,14 @@ const ALARM_TRIALS: u64 = 100;
 const POWER_TRIALS: u64 = 20;
 /// Power is measured on this many cases of a fleet at once: each is judged alone.
 const SLOWED: usize = 10;
+/// The round in which the driver changes.
+const CHANGE: usize = 8;
+const LOOKS: usize = 16;
 
 fn main() {
     let asked: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, measure) in [("alarms", alarms as fn()), ("power", power), ("scale", scale)] {
+    for (name, measure) in [("alarms", alarms as fn()), ("power", power), ("misses", misses)] {
         if asked.is_empty() || asked.iter().any(|word| word == name) {
             measure();
         }
@@ -34,43 +41,94 @@ fn main() {
 /// 8 runs before the change and 3 after, on nodes of one GPU.
 fn rollout(seed: u64, upgraded: usize, noise: impl Fn(usize) -> f64) -> Lab {
     let mut lab = Lab::new(seed, CONTROLS + upgraded);
-    (lab.gpus, lab.rounds) = (1, 11);
+    (lab.gpus, lab.rounds) = (1, CHANGE + 3);
     lab.cases =
         (0..CASES).map(|case| (CaseName::verbatim(&format!("{case:02}")), noise(case))).collect();
-    lab.upgrade(lab.scattered(0..upgraded), 8, "driver", "580");
+    lab.upgrade(lab.scattered(0..upgraded), CHANGE, "driver", "580");
     lab
 }
 
+/// From 0.1% for the first case to 12% for the last.
+fn mixed_noise(case: usize) -> f64 {
+    0.001 * 120f64.powf(case as f64 / (CASES - 1) as f64)
+}
+
+/// What one analysis says.
+struct Look {
+    confirmed: bool,
+    suspected: bool,
+    other_finding: bool,
+    verdict: Verdict,
+}
+
+/// Analyses the fleet after each round since the change, as a running collector would.
+fn looks(mut lab: Lab) -> Vec<Look> {
+    lab.rounds = CHANGE + LOOKS;
+    let mut records = Vec::from_iter((0..lab.nodes).flat_map(|node| lab.records(node)));
+    records.sort_by_key(|record| record.time);
+    let (mut records, mut collector) = (records.into_iter().peekable(), Collector::default());
+    let look = |round| {
+        let now = Lab::time(round, 3600);
+        while let Some(record) = records.next_if(|record| record.time <= now) {
+            collector.add(record);
+        }
+        let analysis = collector.analyse(now);
+        let (blamed, others): (Vec<_>, Vec<_>) =
+            analysis.findings().iter().partition(|finding| finding.cause == Cause::Upgrade);
+        Look {
+            confirmed: blamed.iter().any(|finding| finding.status == Standing::Confirmed),
+            suspected: blamed.iter().any(|finding| finding.status == Standing::Suspected),
+            other_finding: !others.is_empty(),
+            verdict: analysis.gate(&GateQuery::new("driver", "580")).verdict,
+        }
+    };
+    (CHANGE..lab.rounds).map(look).collect()
+}
+
 fn alarms() {
+    println!("{ALARM_TRIALS} harmless rollouts that cost 0.2%, each looked at {LOOKS} times");
     println!(
-        "Harmless rollouts that cost 0.2%, with run noise from 0.1% to 12%: of {ALARM_TRIALS}, how many"
+        "nodes  ever confirmed  ever suspected  ever another finding  go after 2, 3, 6, 16 runs"
     );
-    println!("nodes  confirmed  suspected  other finding");
     for upgraded in [3, 10, 50] {
-        let mut counts = [0; 3];
-        for seed in 0..ALARM_TRIALS {
-            let mut lab = rollout(seed + 1000 * upgraded as u64, upgraded, |case| {
-                0.001 * 120f64.powf(case as f64 / 59.0)
-            });
+        let trial = |seed| {
+            let mut lab = rollout(seed + 1000 * upgraded as u64, upgraded, mixed_noise);
             lab.effect(|draft| {
                 draft.slow(if draft.runs("driver", "580") { 0.2 } else { 0.0 }, |_, _| true)
             });
-            let analysis = lab.analyse();
-            let any = |upgrade: bool, status: Option<Standing>| {
-                let mut findings = analysis.findings().iter();
-                findings.any(|finding| {
-                    (finding.cause == Cause::Upgrade) == upgrade
-                        && status.is_none_or(|status| finding.status == status)
-                })
+            looks(lab)
+        };
+        let trials: Vec<_> = (0..ALARM_TRIALS).into_par_iter().map(trial).collect();
+        let ever = |said: fn(&Look) -> bool| trials.iter().filter(|it| it.iter().any(said)).count();
+        let go = [2, 3, 6, LOOKS]
+            .map(|runs| trials.iter().filter(|it| it[runs - 1].verdict == Verdict::Go).count());
+        println!(
+            "{upgraded:5}  {:14}  {:14}  {:20}  {go:?}",
+            ever(|look| look.confirmed),
+            ever(|look| look.suspected),
+            ever(|look| look.other_finding),
+        );
+    }
+}
+
+/// How often a harmful rollout is let through at any look.
+fn misses() {
+    println!(
+        "{POWER_TRIALS} rollouts that slow one case of {CASES}: how many ever got go, for 3 and 10 nodes"
+    );
+    for (case, pct) in [(14, 4.0), (28, 5.0), (42, 10.0), (59, 15.0), (59, 40.0)] {
+        let let_through = [3, 10].map(|upgraded| {
+            let ever_got_go = |&seed: &u64| {
+                let mut lab = rollout(seed, upgraded, mixed_noise);
+                lab.effect(move |draft| {
+                    let is_upgraded = draft.runs("driver", "580");
+                    draft.slow(pct, |name, _| is_upgraded && name.parse() == Ok(case));
+                });
+                looks(lab).iter().any(|look| look.verdict == Verdict::Go)
             };
-            let seen = [
-                any(true, Some(Standing::Confirmed)),
-                any(true, Some(Standing::Suspected)),
-                any(false, None),
-            ];
-            counts = std::array::from_fn(|at| counts[at] + u32::from(seen[at]));
-        }
-        println!("{upgraded:5}  {:9}  {:9}  {:13}", counts[0], counts[1], counts[2]);
+            (0..POWER_TRIALS).into_par_iter().filter(ever_got_go).count()
+        });
+        println!("{pct}% slower, noise {:.1}%: {let_through:?}", mixed_noise(case) * 100.0);
     }
 }
 
@@ -115,46 +173,4 @@ fn blamed_cases(lab: &Lab) -> Vec<CaseName> {
         .filter_map(|finding| finding.evidence.as_ref())
         .flat_map(|evidence| &evidence.cases);
     cases.map(|case| case.case.clone()).collect()
-}
-
-/// 10,000 nodes of 8 GPUs and 60 cases. A harmless kernel has reached them all, and a driver that
-/// slows one case has reached 2,000. Histories are generated for one node in 20 and reused.
-fn scale() {
-    for rounds in [12, 120] {
-        let mut lab = rollout(0, 0, |_| 0.003);
-        (lab.nodes, lab.gpus, lab.rounds) = (500, 8, rounds);
-        lab.upgrade(lab.scattered(0..250), 3, "kernel", "6.9");
-        lab.upgrade(lab.scattered(250..500), 5, "kernel", "6.9");
-        lab.upgrade(lab.scattered(0..100), rounds - 3, "driver", "580");
-        lab.effect(|draft| {
-            draft.slow(if draft.runs("driver", "580") { 5.0 } else { 0.0 }, |case, _| case == "00")
-        });
-
-        let (mut summaries, mut observing) = (Vec::new(), Duration::ZERO);
-        for node in 0..lab.nodes {
-            let mut records = lab.records(node);
-            let Some(mut last) = records.pop() else { continue };
-            let (begun, mut summary) = (Instant::now(), NodeSummary::default());
-            records.iter().for_each(|record| assert_eq!(summary.observe(record), Ok(())));
-            observing += begun.elapsed();
-            for copy in 0..20 {
-                (last.node, last.rack) =
-                    (format!("{copy}-{node}"), Some(format!("{copy}-{}", node / lab::RACK)));
-                let mut summary = summary.clone();
-                assert_eq!(summary.observe(&last), Ok(()));
-                summaries.push(summary);
-            }
-        }
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let resident =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or("unknown").trim();
-        let begun = Instant::now();
-        let analysis = Analysis::of(&summaries, &[], lab.end());
-        let rate = (lab.nodes * (rounds - 1) * 8 * CASES) as f64 / observing.as_secs_f64() / 1e6;
-        println!(
-            "{rounds} rounds: {rate:.1} million results/s, {resident} resident, analysis in {:.2?}",
-            begun.elapsed()
-        );
-        analysis.findings().iter().take(3).for_each(|finding| println!("  {}", finding.summary));
-    }
 }

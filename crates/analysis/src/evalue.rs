@@ -18,42 +18,18 @@ const MOST_REFERENCES: usize = 400;
 
 /// The logarithm of what each bet returned on one observation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Returns([f32; 5]);
-
-impl Returns {
-    /// For an event that befell one of `exposed` nodes or one of `spared`. The bets are that the
-    /// exposed run several times the risk; up to half as much again counts as no change.
-    pub(super) fn of_event(on_exposed: bool, exposed: usize, spared: usize) -> Self {
-        let chance = |ratio: f64| {
-            let (exposed, spared) = (ratio * exposed as f64, spared as f64);
-            (if on_exposed { exposed } else { spared }) / (exposed + spared)
-        };
-        Self([3.0, 6.0, 15.0, 50.0, 500.0].map(|ratio| (chance(ratio) / chance(1.5)).ln() as f32))
-    }
-}
+pub(crate) struct Returns([f32; 5]);
 
 /// The average of the five bets, each of which started with 1.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct EValue {
-    pub now: f64,
-    pub peak: f64,
-}
-
-impl FromIterator<Returns> for EValue {
-    fn from_iter<I: IntoIterator<Item = Returns>>(returns: I) -> Self {
-        let mut logs = [0.0; 5];
-        let mut value = Self { now: 1.0, peak: 1.0 };
-        for Returns(step) in returns {
-            logs = array::from_fn(|bet| logs[bet] + f64::from(step[bet]));
-            value.now = logs.iter().map(|log| log.min(700.0).exp()).sum::<f64>() / 5.0;
-            value.peak = value.peak.max(value.now);
-        }
-        value
-    }
+pub(crate) fn e_value(returns: impl IntoIterator<Item = Returns>) -> f64 {
+    let add =
+        |logs: [f64; 5], Returns(step)| array::from_fn(|bet| logs[bet] + f64::from(step[bet]));
+    let logs = returns.into_iter().fold([0.0; 5], add);
+    logs.iter().map(|log| log.min(700.0).exp()).sum::<f64>() / 5.0
 }
 
 /// Ranks each vote among the controls and the votes before it, and bets on high ranks.
-pub(super) struct Ranking {
+pub(crate) struct Ranking {
     /// Ascending.
     references: Vec<f32>,
     highest_control: f32,
@@ -62,16 +38,14 @@ pub(super) struct Ranking {
 }
 
 impl Ranking {
-    pub(super) fn among(controls: &[f32], earlier_votes: &[f32]) -> Self {
+    pub(crate) fn among(controls: &[f32]) -> Self {
         let highest_control = controls.iter().copied().fold(f32::MIN, f32::max);
-        let mut references: Vec<f32> =
-            controls.iter().chain(earlier_votes).copied().take(MOST_REFERENCES).collect();
+        let mut references = Vec::from_iter(controls.iter().copied().take(MOST_REFERENCES));
         references.sort_unstable_by(f32::total_cmp);
-        let beyond_controls = references.iter().filter(|&&value| value > highest_control).count();
-        Self { references, highest_control, beyond_controls }
+        Self { references, highest_control, beyond_controls: 0 }
     }
 
-    pub(super) fn bet(&mut self, vote: f32) -> Returns {
+    pub(crate) fn bet(&mut self, vote: f32) -> Returns {
         let count = self.references.len();
         let below = self.references.partition_point(|&reference| reference < vote);
         let rank = count - below;
@@ -119,17 +93,17 @@ mod tests {
 
     #[test]
     fn nodes_far_slower_than_200_controls_give_22_and_then_934() {
-        let mut ranking = Ranking::among(&controls(200), &[]);
+        let mut ranking = Ranking::among(&controls(200));
         let returns = [ranking.bet(1e3), ranking.bet(2e3)];
-        assert_eq!(EValue::from_iter(returns[..1].iter().copied()).now.round(), 22.0);
-        assert_eq!(EValue::from_iter(returns).now.round(), 934.0);
+        assert_eq!(e_value([returns[0]]).round(), 22.0);
+        assert_eq!(e_value(returns).round(), 934.0);
     }
 
     #[test]
     fn the_bets_are_fair_when_every_rank_is_equally_likely() {
         for count in [1, 7, 200] {
-            let bet = |place| Ranking::among(&controls(count), &[]).bet(f32::from(place) - 0.5);
-            let total: f64 = (0..=count).map(|place| EValue::from_iter([bet(place)]).now).sum();
+            let bet = |place| Ranking::among(&controls(count)).bet(f32::from(place) - 0.5);
+            let total: f64 = (0..=count).map(|place| e_value([bet(place)])).sum();
             assert!((total / f64::from(count + 1) - 1.0).abs() < 1e-5, "{count} controls");
         }
     }

@@ -54,4 +54,8 @@ pub struct Concern {
 impl Concern {
     /// The code of the remark that says that its report is of the node as last seen.
     pub const PROBES_PAUSED: &str = "probes-paused";
+    /// That of the remark with which an agent shuts down cleanly.
+    pub const AGENT_STOPPED: &str = "agent-stopped";
+    /// That of the remark that the node is expected to go away.
+    pub const SHORT_LIVED: &str = "short-lived";
 }

@@ -53,6 +53,8 @@ pub struct GateQuery {
     pub tolerance_pct: f64,
     /// How many nodes of each model must have tried it, if the fleet has as many.
     pub min_nodes: u32,
+    /// The wave: each must have been tested on it. With none, the gate works out what to wait for.
+    pub nodes: Vec<String>,
 }
 
 impl GateQuery {
@@ -66,6 +68,7 @@ impl GateQuery {
             gpu_model: None,
             tolerance_pct: Self::TOLERANCE_PCT,
             min_nodes: Self::MIN_NODES,
+            nodes: Vec::new(),
         }
     }
 }

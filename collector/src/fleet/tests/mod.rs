@@ -89,7 +89,7 @@ fn order_duplicates_restarts_and_other_writers_change_nothing(database: &Databas
         for batch in records.chunks(3) {
             match rng.random_range(0..6) {
                 0 => fleet = open(database),
-                1 => fleet.save_checkpoints(rng.random_range(0..4)).unwrap(),
+                1 => fleet.replica.save_checkpoints(rng.random_range(0..4)).unwrap(),
                 2 | 3 => drop(fleet.refresh().unwrap()),
                 _ => {}
             }

@@ -66,7 +66,7 @@ fn pruning_changes_no_answer_whatever_comes_late_or_again(database: &Database) {
             let due = records[sent..].iter().map(|record| record.time).min().unwrap();
             match rng.random_range(0..7) {
                 0 => fleet = open(database),
-                1 => fleet.save_checkpoints(0).unwrap(),
+                1 => fleet.replica.save_checkpoints(0).unwrap(),
                 2 => drop(fleet.refresh().unwrap()),
                 3 => drop(reader.refresh().unwrap()),
                 _ => pruned += prune(&fleet, due.duration_since(at(0)).as_hours()),

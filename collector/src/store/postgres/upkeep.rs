@@ -39,6 +39,11 @@ impl Upkeep for Postgres {
         self.pool.get()?.rows(sql, &[&Text(node)])?.first().map(digest).transpose()
     }
 
+    fn digests_in_format(&self, format: u32) -> Result<Vec<String>> {
+        let sql = "SELECT node FROM digests WHERE format = $1";
+        self.pool.get()?.rows(sql, &[&i64::from(format)])?.iter().map(|row| text(row, 0)).collect()
+    }
+
     fn has_records_before(&self, node: &str, time: Timestamp) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT FROM unpruned WHERE node = $1 AND seconds < $2)";
         self.pool.get()?.value(sql, &[&Text(node), &time.as_second()])

@@ -39,6 +39,13 @@ impl Upkeep for Sqlite {
         })
     }
 
+    fn digests_in_format(&self, format: u32) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM digests JOIN nodes USING (node) WHERE format = ?1";
+        self.read(|reader| {
+            reader.prepare(sql)?.query_and_then([format], |row| Ok(row.get(0)?))?.collect()
+        })
+    }
+
     fn has_records_before(&self, node: &str, time: Timestamp) -> Result<bool> {
         let sql = "SELECT 1 FROM records JOIN nodes USING (node) WHERE name = ?1 AND seconds < ?2";
         self.read(|reader| {

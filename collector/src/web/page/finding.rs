@@ -21,7 +21,8 @@ const CASES: usize = 50;
 const NAMES: usize = 12;
 
 pub(super) fn page(context: &PageContext<'_>, id: &str) -> PageResult {
-    let finding = query::finding(context.snapshot, id)?;
+    let finding =
+        &context.fleet.with_readings(context.snapshot, query::finding(context.snapshot, id)?);
     let (title, none) = (findings::title(finding), Evidence::default());
     let evidence = finding.evidence.as_ref().unwrap_or(&none);
     let body = html! {

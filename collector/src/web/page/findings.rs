@@ -5,7 +5,6 @@ use gpuvitals_model::{
     finding::{Advisory, Cause, Finding, Kind, Standing},
     text::{count, few},
 };
-use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
@@ -34,7 +33,7 @@ pub(super) fn page(context: &PageContext<'_>) -> PageResult {
         }
         section.card {
             h2.unseen { "The most pressing first" }
-            @for finding in paged.items { (entry(finding, context.snapshot.now(), simulated)) }
+            @for finding in paged.items { (entry(context, finding, simulated)) }
             @if findings.is_empty() {
                 p.nothing {
                     "No findings. For whether an upgrade has been tested enough, see "
@@ -57,7 +56,8 @@ pub(super) fn page(context: &PageContext<'_>) -> PageResult {
     Ok(Page { section: Some(Section::Findings), title: "Findings".into(), simulated, json, body })
 }
 
-pub(super) fn entry(finding: &Finding, now: Timestamp, simulated: Simulated) -> Markup {
+pub(super) fn entry(context: &PageContext<'_>, finding: &Finding, simulated: Simulated) -> Markup {
+    let now = context.snapshot.now();
     html! {
         article.entry id=(links::finding(&finding.id)) {
             (parts::icon(tone(finding)))
@@ -76,7 +76,7 @@ pub(super) fn entry(finding: &Finding, now: Timestamp, simulated: Simulated) -> 
                     None => p { (prose(&finding.advice)) }
                 }
             }
-            (plot::thumbnail(finding))
+            (plot::thumbnail(&context.fleet.with_readings(context.snapshot, finding)))
         }
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn page(context: &PageContext<'_>, name: &str) -> PageResult {
                 @if !findings.is_empty() {
                     section.card #findings {
                         header { h2 { "Findings" } }
-                        @for finding in findings { (findings::entry(finding, now, simulated)) }
+                        @for finding in findings { (findings::entry(context, finding, simulated)) }
                     }
                 }
                 (gpus(&node, now))

@@ -91,7 +91,7 @@ fn open_findings(context: &PageContext<'_>, simulated: Simulated) -> Markup {
                 }
             }
             @for finding in open.iter().take(FINDINGS) {
-                (findings::entry(finding, context.snapshot.now(), simulated))
+                (findings::entry(context, finding, simulated))
             }
             @if open.is_empty() { p.nothing { "No finding is open." } }
             (more(open.len(), FINDINGS, "findings"))

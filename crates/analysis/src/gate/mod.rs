@@ -1,291 +1,216 @@
 //! The gate. "Stop" needs a finding, "go" needs evidence, and everything else is "wait".
 
-mod dossier;
+mod model;
+mod population;
+mod waves;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-pub(super) use dossier::Dossier;
-use dossier::{ModelRecord, RUNS};
 use gpuvitals_model::{
-    CaseName, compare_versions,
-    finding::{Finding, Kind, Standing, model_matches},
+    compare_versions,
+    finding::{CaseEffect, model_matches},
     rollout::{Gate, GateQuery, Rollout, Verdict},
     text::count,
-    version_matches,
 };
-use rustc_hash::FxHashSet;
 
-use super::{fleet::Fleet, report::list, stats::percent};
+use self::model::ModelCheck;
+pub(crate) use self::population::Population;
+use crate::{
+    Analysis,
+    clock::timestamp,
+    history::names,
+    report::list,
+    rollout::{Evidence, ModelEvidence},
+    stats::percent,
+    summary::Metric,
+    version::{Version, VersionSet},
+};
 
 const BEYOND_THE_TESTS: &str =
     "Whatever no case covers, such as NCCL, the network, and a framework's own kernels.";
+/// Smaller gains are not worth listing.
+const LEAST_SPEEDUP: f32 = 0.01;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Gatekeeper {
-    pub dossiers: Vec<Dossier>,
-    /// Every version of each component that the fleet has run.
-    seen: BTreeMap<String, Vec<String>>,
-}
-
-impl Gatekeeper {
-    pub(super) fn new(fleet: &Fleet<'_>, dossiers: Vec<Dossier>) -> Self {
-        let epochs = fleet.units.iter().flat_map(|unit| &unit.track.epochs);
-        let sets: FxHashSet<_> = epochs.map(|epoch| &epoch.versions).collect();
-        let run = sets.into_iter().flat_map(|versions| versions.iter());
-        let announced = fleet.rollouts.keys().map(|target| (target.component, target.to));
-        let mut all = BTreeSet::from_iter(announced);
-        all.extend(run.map(|(component, version)| (component.as_str(), version.as_str())));
-        let mut seen: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        all.into_iter().for_each(|(component, version)| {
-            seen.entry(component.into()).or_default().push(version.into())
-        });
-        seen.values_mut().for_each(|versions| versions.sort_by(|a, b| compare_versions(a, b)));
-        Self { dossiers, seen }
-    }
-
-    pub(super) fn answer(&self, query: &GateQuery, findings: &[Finding]) -> Gate {
-        self.answer_for(query, findings, |version| version_matches(version, &query.version))
-    }
-
-    /// For this very version, even if it is the beginning of another's name.
-    pub(super) fn answer_exactly(&self, query: &GateQuery, findings: &[Finding]) -> Gate {
-        self.answer_for(query, findings, |version| version == query.version)
-    }
-
-    fn answer_for(
-        &self,
-        query: &GateQuery,
-        findings: &[Finding],
-        is_asked: impl Fn(&str) -> bool,
-    ) -> Gate {
-        let named = |component: &str| component.eq_ignore_ascii_case(&query.component);
-        let asked = |component: &str, version: &str| named(component) && is_asked(version);
-        let dossiers: Vec<&Dossier> = self
-            .dossiers
-            .iter()
-            .filter(|dossier| asked(&dossier.rollout.component, &dossier.rollout.to))
-            .collect();
-        let versions_seen = self
-            .seen
-            .iter()
-            .filter(|(name, _)| named(name))
-            .flat_map(|(_, versions)| versions.clone());
-        let mut gate = Gate {
-            component: query.component.clone(),
-            version: query.version.clone(),
-            verdict: Verdict::Go,
-            reasons: Vec::new(),
-            findings: Vec::new(),
-            not_covered: Vec::new(),
-            versions_seen: versions_seen.collect(),
-            simulated: dossiers.iter().any(|dossier| dossier.rollout.simulated),
-        };
-
-        for finding in findings.iter().filter(|finding| finding.stops_rollout()) {
-            if finding.changes.iter().any(|change| asked(&change.component, &change.to)) {
-                gate.verdict = Verdict::Stop;
-                gate.findings.push(finding.id.clone());
-                gate.reasons.push(format!(
-                    "{} ({}, finding {})",
-                    finding.summary, finding.status, finding.id
-                ));
-            }
-        }
-        if gate.verdict == Verdict::Stop {
-            return gate;
-        }
-        if dossiers.is_empty() {
-            gate.verdict = Verdict::Wait;
-            gate.reasons.push(
-                self.why_unknown(&gate, gate.versions_seen.iter().any(|version| is_asked(version))),
-            );
-            return gate;
-        }
-
-        // A release that the fleet has left behind says nothing of the one that it is moving to.
-        let any_running = dossiers.iter().any(|dossier| dossier.rollout.nodes_running > 0);
-        for dossier in
-            dossiers.into_iter().filter(|dossier| !any_running || dossier.rollout.nodes_running > 0)
+/// `is_asked` picks out the version numbers that the query means.
+pub(crate) fn answer(
+    analysis: &Analysis,
+    query: &GateQuery,
+    is_asked: impl Fn(&str) -> bool,
+) -> Gate {
+    let is_named = |component: &str| component.eq_ignore_ascii_case(&query.component);
+    let is_meant = |version: &Version| is_named(&version.component) && is_asked(&version.number);
+    let rollouts = Vec::from_iter(analysis.evidence().filter(|rollout| is_meant(&rollout.target)));
+    let mut gate = Gate {
+        component: query.component.clone(),
+        version: query.version.clone(),
+        verdict: Verdict::Go,
+        reasons: Vec::new(),
+        findings: Vec::new(),
+        not_covered: Vec::new(),
+        versions_seen: Vec::new(),
+        simulated: rollouts.iter().any(|rollout| rollout.is_simulated),
+    };
+    for finding in analysis.findings().iter().filter(|finding| finding.stops_rollout()) {
+        if finding.changes.iter().any(|change| is_named(&change.component) && is_asked(&change.to))
         {
-            judge(dossier, query, &mut gate);
-            for finding in findings.iter().filter(|finding| inherits(dossier, finding)) {
-                judge_inherited(dossier, finding, query, &mut gate);
-            }
+            gate.verdict = Verdict::Stop;
+            gate.findings.push(finding.id.clone());
+            gate.reasons
+                .push(format!("{} ({}, finding {})", finding.summary, finding.status, finding.id));
         }
-        gate.not_covered.push(BEYOND_THE_TESTS.into());
-        gate
+    }
+    if gate.verdict == Verdict::Stop || rollouts.is_empty() {
+        gate.verdict = gate.verdict.max(Verdict::Wait);
+        return gate;
     }
 
-    fn why_unknown(&self, gate: &Gate, has_run: bool) -> String {
-        let Gate { component, version, versions_seen, .. } = gate;
-        match (has_run, versions_seen.is_empty(), self.seen.is_empty()) {
-            (true, ..) => format!(
-                "No node has been seen to change to {component} {version}, so there is nothing to compare."
-            ),
-            (_, false, _) => format!(
-                "No node has reported {component} {version}. Versions seen: {}.",
-                list(versions_seen, "and")
-            ),
-            (.., false) => format!(
-                "No node has reported {component}. Components seen: {}.",
-                list(self.seen.keys(), "and")
-            ),
-            _ => "No node has reported any version yet.".into(),
+    // A release that the fleet has left behind says nothing of the one that it is moving to.
+    let is_running = |rollout: &&Evidence| {
+        analysis.population().running(std::slice::from_ref(&rollout.target)) > 0
+    };
+    let any_running = rollouts.iter().any(is_running);
+    let mut awaited = Vec::new();
+    for rollout in rollouts.into_iter().filter(|rollout| !any_running || is_running(rollout)) {
+        judge(analysis, rollout, query, &mut gate);
+        if query.nodes.is_empty() {
+            let (reasons, not_covered) =
+                waves::unnamed(&analysis.fleet, rollout, query, analysis.now);
+            awaited.extend(reasons);
+            gate.not_covered.extend(not_covered);
         }
     }
+    let version = format!("{} {}", query.component, query.version);
+    awaited.extend(waves::named(&analysis.fleet, &query.nodes, &version, |set: &VersionSet| {
+        set.iter().any(is_meant)
+    }));
+    if !awaited.is_empty() {
+        gate.verdict = Verdict::Wait;
+        gate.reasons.splice(..0, awaited);
+    }
+    gate.not_covered.push(BEYOND_THE_TESTS.into());
+    gate
 }
 
-fn judge(dossier: &Dossier, query: &GateQuery, gate: &mut Gate) {
-    let version = format!("{} {}", dossier.rollout.component, dossier.rollout.to);
-    let asked = |model: &&String| is_about(query, model);
-    let models: Vec<_> = dossier.models.iter().filter(|(model, _)| asked(model)).collect();
+/// Adds the versions that the fleet has run, and says why there is no answer if it has none.
+pub(crate) fn add_versions_seen(
+    analysis: &Analysis,
+    gate: &mut Gate,
+    is_asked: impl Fn(&str) -> bool,
+) {
+    let own =
+        analysis.versions.iter().filter(|it| it.component.eq_ignore_ascii_case(&gate.component));
+    gate.versions_seen = own.map(|version| version.number.clone()).collect();
+    gate.versions_seen.sort_by(|a, b| compare_versions(a, b).then(a.cmp(b)));
+    if !gate.reasons.is_empty() {
+        return;
+    }
+    let Gate { component, version, versions_seen, .. } = &*gate;
+    let components =
+        BTreeSet::from_iter(analysis.versions.iter().map(|version| &version.component));
+    gate.reasons.push(match () {
+        () if versions_seen.iter().any(|seen| is_asked(seen)) => {
+            format!("No node has been seen to change to {component} {version}, so there is nothing to compare.")
+        }
+        () if !versions_seen.is_empty() => {
+            format!("No node has reported {component} {version}. Versions seen: {}.", list(versions_seen, "and"))
+        }
+        () if !components.is_empty() => format!("No node has reported {component}. Components seen: {}.", list(components, "and")),
+        () => "No node has reported any version yet.".into(),
+    });
+}
+
+fn judge(analysis: &Analysis, rollout: &Evidence, query: &GateQuery, gate: &mut Gate) {
+    let version = &rollout.target;
+    let is_concerned =
+        |set: &VersionSet| set.holds(version) || rollout.from.iter().any(|it| set.holds(it));
+    let sizes = analysis.population().by_model(is_concerned);
+    let remaining =
+        analysis.population().by_model(|set| rollout.from.iter().any(|it| set.holds(it)));
+    // A node that could name no GPU stands for no model.
+    let is_model = |model: &&crate::version::Name| {
+        !model.is_empty() || rollout.models.keys().all(|it| it.is_empty())
+    };
+    let all =
+        BTreeSet::from_iter(rollout.models.keys().chain(remaining.into_keys().filter(is_model)));
+    let models = Vec::from_iter(all.iter().filter(|model| is_about(query, model)));
     if models.is_empty() {
-        gate.verdict = Verdict::Wait;
         let part = query.gpu_model.as_deref().unwrap_or("GPU");
-        let known = if dossier.models.is_empty() {
-            "none".into()
-        } else {
-            list(dossier.models.keys(), "and")
-        };
+        let known = if all.is_empty() { "none".into() } else { list(&all, "and") };
+        gate.verdict = Verdict::Wait;
         gate.reasons
             .push(format!("No {part} node has tried {version}. Models in this rollout: {known}."));
     }
-    for (model, record) in models {
+    let untried = ModelEvidence::default();
+    for &model in models {
+        let (evidence, nodes) =
+            (rollout.models.get(model).unwrap_or(&untried), sizes.get(model).copied().unwrap_or(0));
+        let check = ModelCheck { analysis, query, rollout, model: evidence, nodes };
         let model = if model.is_empty() { "GPUs of unknown model" } else { model };
-        match vouch(record, query, &version) {
-            Ok(reason) => gate.reasons.push(format!("{model}: {reason}")),
-            Err(missing) => {
-                gate.verdict = Verdict::Wait;
-                gate.reasons.push(format!("{model}: {missing}"));
-            }
-        }
-        let noisy =
-            record.timings.iter().filter(|(_, change)| change.deviation > tolerance(query) / 2.0);
-        gate.not_covered.extend(
-            some(noisy.map(|(case, _)| case))
-                .map(|cases| format!("{model}, too noisy to judge: {cases}")),
-        );
-        gate.not_covered.extend(
-            some(record.accepted.iter())
-                .map(|cases| format!("{model}, in an acknowledged slowdown: {cases}")),
-        );
-        gate.not_covered.extend(
-            some(record.unproven.iter())
-                .map(|cases| format!("{model}, never passed on it: {cases}")),
-        );
+        let reasons = check.vouch().map(|reason| vec![reason]).unwrap_or_else(|missing| {
+            gate.verdict = Verdict::Wait;
+            missing
+        });
+        gate.reasons.extend(reasons.iter().map(|reason| format!("{model}: {reason}")));
+        gate.not_covered.extend(check.not_covered().iter().map(|gap| format!("{model}, {gap}")));
     }
-    for finding in &dossier.late_slowdowns {
-        gate.verdict = Verdict::Wait;
-        gate.reasons.push(format!(
-            "Nodes have slowed some time after taking {version}, and no others have (finding {finding}). Acknowledge that to go on."
-        ));
+    if rollout.left_out > 0 {
+        let (nodes, others) = (count(rollout.left_out, "node"), list(&rollout.confounders, "or"));
+        gate.reasons.push(format!("Left out: {nodes} that took {others} too, or can be compared only with it. It is blamed, until its findings are acknowledged."));
     }
-    if dossier.left_out > 0 {
-        let (nodes, others) = (count(dossier.left_out, "node"), list(&dossier.confounders, "or"));
-        gate.reasons.push(format!(
-            "Left out: {nodes} that got {others} at the same time, which is already blamed."
-        ));
-    }
+    let bystanders =
+        analysis.population().by_model(|set| set.instead_of(version).is_some()).into_keys();
+    let bystanders = bystanders
+        .filter(|model| !model.is_empty() && !all.contains(model) && is_about(query, model));
     gate.not_covered.extend(
-        dossier
-            .bystanders
-            .iter()
-            .filter(asked)
+        bystanders
             .map(|model| format!("{model}, which runs no version that {version} has replaced.")),
     );
-}
-
-/// Whether the rollout is measured against a version that has this open regression. A way back to
-/// where the regression's nodes came from is not held up by it.
-fn inherits(dossier: &Dossier, finding: &Finding) -> bool {
-    let Rollout { component, from, to, .. } = &dossier.rollout;
-    let changes = || finding.changes.iter().filter(|change| change.component == *component);
-    finding.stops_rollout()
-        && finding.status != Standing::Recovered
-        && changes().any(|change| from.contains(&change.to))
-        && changes().all(|change| change.from != *to)
-}
-
-/// Being no worse than a bad version vouches for nothing.
-fn judge_inherited(dossier: &Dossier, finding: &Finding, query: &GateQuery, gate: &mut Gate) {
-    let worst = finding.cases.first();
-    let harm = (finding.effect_pct.unwrap_or(0.0) / 100.0).ln_1p() as f32;
-    let keeps_it = |record: &ModelRecord| match finding.kind {
-        Kind::Slower => (record.timings.iter())
-            .any(|(case, change)| Some(case) == worst && harm + change.median >= tolerance(query)),
-        _ => record.unproven.iter().any(|case| finding.cases.contains(case)),
-    };
-    let mut affected = (dossier.models.iter()).filter(|(model, _)| {
-        is_about(query, model) && (model.is_empty() || finding.gpu_models.contains(model))
-    });
-    // Otherwise the timings are a mix of nodes that had the regression and nodes that did not.
-    let all_had_it = dossier.rollout.from.len() == 1;
-    if all_had_it && affected.any(|(_, record)| keeps_it(record)) {
-        gate.verdict = Verdict::Wait;
-        gate.reasons.push(format!(
-            "It keeps the regression of the version before it (finding {}). Acknowledge that to go on.",
-            finding.id
-        ));
-    } else {
-        gate.not_covered.push(format!(
-            "Whether it cures finding {}: it is compared with a version that has that regression.",
-            finding.id
-        ));
-    }
 }
 
 fn is_about(query: &GateQuery, model: &str) -> bool {
     query.gpu_model.as_ref().is_none_or(|part| model_matches(model, part))
 }
 
-fn tolerance(query: &GateQuery) -> f32 {
-    (query.tolerance_pct / 100.0).ln_1p() as f32
-}
-
-/// What vouches for the version on one model, or else what is missing.
-fn vouch(record: &ModelRecord, query: &GateQuery, version: &str) -> Result<String, String> {
-    let needed = record.nodes.min(query.min_nodes as usize).max(1);
-    let (tried, limit) = (record.tried, query.tolerance_pct);
-    if tried < needed {
-        return Err(format!(
-            "it takes {} with {RUNS} measured runs of {version}, and there are {tried}.",
-            count(needed, "node")
-        ));
-    }
-    let quiet: Vec<_> = record
-        .timings
+/// None for a version that has only ever stood beside an older one, with nothing against it.
+pub(crate) fn rollout(analysis: &Analysis, evidence: &Evidence) -> Option<Rollout> {
+    let (component, to) = (evidence.target.component.as_str(), evidence.target.number.as_str());
+    let findings = analysis
+        .findings()
         .iter()
-        .filter(|(_, change)| change.deviation <= tolerance(query) / 2.0)
-        .collect();
-    if !record.timings.iter().any(|(_, change)| change.count >= needed) {
-        return Err(format!(
-            "fewer than {} have times to compare with: that takes a run before the change, on the same GPUs and self-tests.",
-            count(needed, "node")
-        ));
+        .filter(|it| it.changes.iter().any(|it| it.component == component && it.to == to));
+    let findings = Vec::from_iter(findings.map(|finding| finding.id.clone()));
+    if evidence.is_mixed && findings.is_empty() {
+        return None;
     }
-    if !quiet.iter().any(|(_, change)| change.count >= needed) {
-        return Err(format!(
-            "no case is quiet enough to rule out a slowdown of {limit}%. Try more runs, or a higher --tolerance."
-        ));
-    }
-    match quiet.iter().max_by(|(_, a), (_, b)| a.at_most().total_cmp(&b.at_most())) {
-        Some((case, change)) if change.at_most() >= tolerance(query) => Err(format!(
-            "{case} could still be {:.1}% slower. More nodes will settle it.",
-            percent(change.at_most())
-        )),
-        _ => Ok(format!(
-            "{} tried {version}, and slowdowns above {limit}% are ruled out on {}.",
-            count(tried, "node"),
-            count(quiet.iter().filter(|(case, _)| !record.accepted.contains(case)).count(), "case")
-        )),
-    }
-}
-
-/// The first few of these cases, if there are any.
-fn some<'c>(cases: impl Iterator<Item = &'c CaseName>) -> Option<String> {
-    const SHOWN: usize = 3;
-    let cases = BTreeSet::from_iter(cases);
-    let mut shown: Vec<String> = cases.iter().take(SHOWN).map(ToString::to_string).collect();
-    shown.extend((cases.len() > SHOWN).then(|| format!("{} more", cases.len() - SHOWN)));
-    (!shown.is_empty()).then(|| list(shown, "and"))
+    let gate = answer(analysis, &GateQuery::new(component, to), |number| number == to);
+    let bounds = evidence.models.values().flat_map(|model| &model.bounds);
+    let mut faster = Vec::from_iter(
+        bounds.filter(|it| it.metric == Metric::Time && it.now.plus(3.0) < -LEAST_SPEEDUP),
+    );
+    faster.sort_by(|a, b| a.now.median.total_cmp(&b.now.median));
+    let mut listed = BTreeSet::new();
+    let speedups =
+        faster.into_iter().filter(|bound| listed.insert(&bound.case)).map(|bound| CaseEffect {
+            case: bound.case.clone(),
+            effect_pct: Some(percent(bound.now.median)),
+            interval_pct: Some(bound.now.interval_pct()),
+            nodes: bound.nodes as u32,
+        });
+    Some(Rollout {
+        component: component.into(),
+        from: evidence.from.iter().map(|version| version.number.clone()).collect(),
+        to: to.into(),
+        started: timestamp(evidence.started),
+        latest: timestamp(evidence.latest),
+        nodes_reached: evidence.nodes as u32,
+        nodes_running: analysis.population().running(std::slice::from_ref(&evidence.target)) as u32,
+        nodes_remaining: analysis.population().running(&evidence.from) as u32,
+        gpu_models: names(evidence.models.keys().map(|model| model.as_str())),
+        verdict: gate.verdict,
+        reasons: gate.reasons,
+        findings,
+        speedups: speedups.collect(),
+        fixes: evidence.fixes.clone(),
+        simulated: evidence.is_simulated,
+    })
 }

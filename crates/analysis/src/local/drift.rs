@@ -1,207 +1,275 @@
 //! GPUs and nodes that have left their own past, net of peers with the same version history.
 //! Temperatures and clocks are not factored out: they are evidence, and a driver can move them.
 
-use gpuvitals_model::finding::{Kind, Standing};
+use gpuvitals_model::{
+    finding::{Kind, Standing},
+    text::count,
+};
 use rustc_hash::FxHashMap;
 
-use super::{CROWD, Explained, Site, Symptom};
+use super::{Cohorts, Explained, Present, Site, Symptom, some};
 use crate::{
-    clock::{NEVER, Tick},
-    fleet::{Fleet, Unit},
-    report::Shift,
-    stats::{median, most},
-    summary::{APART, CaseHistory, LATEST_RUNS, Metric, Movement, VersionSet},
+    report::Move,
+    stats::{median, mostly},
+    summary::{APART, DEVIATIONS, EARLY_RUNS, Metric},
+    version::VersionSet,
 };
 
-/// A move shows in each of the latest runs, by [`APART`] and this many deviations.
-const DEVIATIONS: f32 = 5.0;
-/// In a group this large, no one rack moves the median.
-const LARGE_GROUP: usize = 100;
+/// The runs that it takes to see a node being slow on and off.
+const ON_AND_OFF_RUNS: usize = 9;
 
 /// How one case has gone on one unit.
 #[derive(Clone, Copy)]
 struct Course<'a> {
-    unit: &'a Unit<'a>,
-    case: &'a CaseHistory,
-    moved: Movement,
-    has_stragglers: bool,
-}
-
-/// The versions that units went from and to; none for those that stayed.
-type History<'a> = Option<(&'a VersionSet, &'a VersionSet)>;
-/// The courses of one case in one cohort.
-type Groups<'a> = FxHashMap<History<'a>, Vec<Course<'a>>>;
-
-pub(super) fn symptoms<'a>(fleet: &Fleet<'a>, explained: &Explained<'a>) -> Vec<Symptom<'a>> {
-    let mut symptoms = Vec::new();
-    for units in fleet.cohorts.values() {
-        // Summaries share one copy of each name, so its address stands for it.
-        let mut cases: FxHashMap<_, Groups<'a>> = FxHashMap::default();
-        for &unit in units.iter().filter(|unit| unit.current) {
-            let track = unit.track;
-            for (case, glance) in track.cases.iter().zip(&track.overview().cases) {
-                let has_stragglers = glance.has_stragglers;
-                let first = explained.epoch(unit, Kind::Slower, Some(&glance.name)).unwrap_or(0);
-                let moved =
-                    if first == 0 { glance.movement } else { Movement::of(track, case, first) };
-                let Some(moved) = moved else {
-                    if has_stragglers {
-                        symptoms.extend(stragglers(unit, case, 0.0));
-                    }
-                    continue;
-                };
-                let versions = |epoch: u32| &track.epochs[epoch as usize].versions;
-                // Units that an upgrade has been blamed for are each other's peers, even from then on.
-                let history = Some((versions(moved.epochs.0), versions(moved.epochs.1)))
-                    .filter(|(from, to)| from != to || first > 0);
-                let groups = cases.entry(glance.name.as_ptr()).or_default();
-                groups.entry(history).or_default().push(Course {
-                    unit,
-                    case,
-                    moved,
-                    has_stragglers,
-                });
-            }
-        }
-        cases.into_values().for_each(|groups| examine(groups, &mut symptoms));
-    }
-    symptoms.sort_by_key(|symptom| (symptom.unit.id, symptom.case));
-    symptoms
+    unit: Present<'a>,
+    column: usize,
+    /// The versions that it had in the past, and its level then.
+    from: &'a VersionSet,
+    past: f32,
+    /// The level of its very first runs, if that is higher. They set the GPUs' offsets, and one GPU
+    /// that was slow in them makes its sibling look slow ever after.
+    outset: f32,
+    /// The median and the fastest of its last three runs.
+    now: f32,
+    least: f32,
+    /// The lower of `now` and the median of many more runs.
+    usually: Option<f32>,
+    noise: f32,
 }
 
 impl<'a> Course<'a> {
-    /// The same, with no version change inside it.
-    fn since_last_change(&self) -> Option<Self> {
-        let moved = Movement::of(self.unit.track, self.case, self.moved.epochs.1 as usize)?;
-        Some(Self { moved, ..*self })
+    /// Its past is its outset, or else the runs that an upgrade has been blamed for.
+    fn of(unit: Present<'a>, column: usize, explained: &Explained<'a>) -> Option<Self> {
+        match explained.epoch(unit.stay, (Kind::Slower, unit.case(column), None)) {
+            Some((epoch, true)) if epoch >= unit.stay.index() => None,
+            Some((epoch, _)) => Self::since(unit, column, epoch, None),
+            None => {
+                let outset = unit.current.cases[column].outset?;
+                let epoch =
+                    unit.stay.unit.epochs.partition_point(|epoch| epoch.start < outset.epoch_start);
+                Self::since(unit, column, epoch, Some(outset.level))
+            }
+        }
+    }
+
+    fn since(unit: Present<'a>, column: usize, epoch: usize, past: Option<f32>) -> Option<Self> {
+        let (then, is_same) = (unit.stay.unit.epochs.get(epoch)?, epoch == unit.stay.index());
+        let (old, new) =
+            (then.cut.windows(column, Metric::Time)?, unit.stay.cut.windows(column, Metric::Time)?);
+        let now = new
+            .latest()
+            .filter(|_| usize::from(new.runs) >= EARLY_RUNS * (1 + usize::from(is_same)))?
+            .value;
+        let early = old.early()?.value;
+        let past = past.or(if is_same {
+            Some(early)
+        } else {
+            old.latest().map(|it| it.value.max(early))
+        })?;
+        Some(Self {
+            unit,
+            column,
+            from: &then.versions,
+            past,
+            outset: past.max(early),
+            now,
+            least: unit.current.cases[column].least,
+            usually: new.long().filter(|it| it.runs >= ON_AND_OFF_RUNS).map(|it| it.value.min(now)),
+            noise: new.noise.get(),
+        })
     }
 
     fn change(&self) -> f32 {
-        self.moved.now - self.moved.past
+        self.now - self.past
     }
 
-    /// The change, or that since the very first runs if it is less. Those runs set the GPUs'
-    /// offsets, and one GPU that was slow in them makes its sibling look slow ever after.
-    fn least_change(&self) -> f32 {
-        self.moved.now - self.moved.outset
+    fn has_changed_versions(&self) -> bool {
+        *self.from != self.unit.stay.versions
     }
 
-    fn has_moved(&self, peers: f32, usual_noise: f32) -> bool {
-        let Movement { least, past, noise, .. } = self.moved;
-        least - past - peers > APART.max(DEVIATIONS * noise.max(usual_noise))
+    /// Being slow on and off makes a node's own noise large, so only its peers' is held against that.
+    fn has_moved(&self, peers: f32, usual_noise: Option<f32>) -> bool {
+        let is_apart =
+            |level: f32, noise: f32| level - self.past - peers > APART.max(DEVIATIONS * noise);
+        is_apart(self.least, self.noise.max(usual_noise.unwrap_or(0.0)))
+            || self.usually.zip(usual_noise).is_some_and(|(level, noise)| is_apart(level, noise))
     }
 
-    fn symptom(&self, site: Site, standing: Standing, peers: (usize, f32)) -> Symptom<'a> {
-        let trace = &self.case.trace;
-        let (before, after) = (self.moved.past + peers.1, self.moved.now);
-        let points = trace.between(self.moved.past_start..NEVER).iter().rev();
-        let slow = points.take_while(|point| {
-            trace.value(Metric::Time, point).is_none_or(|value| value > before.midpoint(after))
-        });
-        let since: Tick = slow.last().map_or(self.moved.now_start, |point| point.time);
-        Symptom {
-            case: Some(&self.case.name),
-            shift: Some((Shift { trace, metric: Metric::Time, before, after }, self.moved.noise)),
-            peers: peers.0,
-            ..Symptom::new(self.unit, site, Kind::Slower, standing, since)
-        }
-    }
-}
-
-fn examine<'a>(mut groups: Groups<'a>, symptoms: &mut Vec<Symptom<'a>>) {
-    let usual_noise = median(groups.values().flatten().map(|it| it.moved.noise)).unwrap_or(0.0);
-    // Without a peer, what a node's own upgrades did to it cannot be told from anything else.
-    let loners: Vec<_> =
-        groups.extract_if(|history, group| history.is_some() && group.len() == 1).collect();
-    for course in loners.iter().flat_map(|(_, group)| group) {
-        match course.since_last_change() {
-            Some(course) => groups.entry(None).or_default().push(course),
-            None => symptoms.extend(stragglers(course.unit, course.case, 0.0)),
-        }
-    }
-
-    let has_moved = |course: &Course<'a>| course.has_moved(0.0, usual_noise);
-    let all = || groups.values().flatten();
-    let moved = all().filter(|course| has_moved(course)).count();
-    let everywhere = moved >= 2 && most(moved, all().count());
-    let unchanged = groups.get(&None).map_or(&[][..], Vec::as_slice);
-    for group in groups.values() {
-        // Peers that all slow down long after their upgrade would otherwise hide one another.
-        let moved_later = (group.iter().filter(|course| has_moved(course)))
-            .filter(|course| course.since_last_change().is_some_and(|since| has_moved(&since)))
-            .count();
-        let together = everywhere || (moved_later >= CROWD && most(moved_later, group.len()));
-        let centre = median(group.iter().map(Course::change)).unwrap_or(0.0);
-        for course in group {
-            let peers = if group.len() >= LARGE_GROUP {
-                (group.len() - 1, centre)
-            } else {
-                peers_of(course, group, unchanged)
-            };
-            // A node that only failed to speed up with its peers has not left its own past.
-            if course.has_moved(peers.1, usual_noise) && course.change() > APART / 2.0 {
-                let standing = if peers.0 >= 2 { Standing::Confirmed } else { Standing::Suspected };
-                symptoms.push(course.symptom(Site::Node, standing, peers));
-            } else if together && has_moved(course) {
-                symptoms.push(course.symptom(Site::Everywhere, Standing::Suspected, (0, 0.0)));
-            }
-            if course.has_stragglers {
-                let node_change = course.least_change() - peers.1;
-                symptoms.extend(stragglers(course.unit, course.case, node_change));
-            }
-        }
-    }
-}
-
-/// How many peers a unit has and how far they moved: those in other racks, if there are any. When
-/// only its own rack shares its version history, `unchanged` nodes elsewhere stand in.
-fn peers_of(course: &Course<'_>, group: &[Course<'_>], unchanged: &[Course<'_>]) -> (usize, f32) {
-    if course.change() <= APART / 2.0 && !course.has_stragglers {
-        return (0, course.change());
-    }
-    let elsewhere = |courses: &[Course<'_>]| {
-        let apart = |peer: &&Course<'_>| peer.unit.rack_or_name() != course.unit.rack_or_name();
-        Vec::from_iter(courses.iter().filter(apart).map(Course::change))
-    };
-    let mut peers = elsewhere(group);
-    if peers.is_empty() {
-        peers = elsewhere(unchanged);
-    }
-    if peers.is_empty() {
-        let others = group.iter().filter(|peer| peer.unit.id != course.unit.id);
-        peers = others.map(Course::change).collect();
-    }
-    (peers.len(), median(peers).unwrap_or(0.0))
-}
-
-/// GPUs that have left their siblings. `node_change` tells that from siblings that got faster.
-fn stragglers<'a>(
-    unit: &'a Unit<'a>,
-    case: &'a CaseHistory,
-    node_change: f32,
-) -> impl Iterator<Item = Symptom<'a>> {
-    let trace = &case.trace;
-    trace.siblings.stragglers().filter_map(move |gpu| {
-        // A few GPUs lie closer to their own median than chance moves them, so the node's noise is a floor.
-        let noise = trace.noise(Metric::Time, trace.between(0..NEVER))?.max(trace.siblings.noise);
-        let apart = gpu.least > DEVIATIONS * noise && gpu.least + node_change > APART;
-        let now = trace.last(Metric::Time, trace.between(0..NEVER), LATEST_RUNS)?;
-        let fitted = || {
-            unit.track.fitted().slots().any(|slot| slot == gpu.slot)
-                && !unit.track.gpus[gpu.slot].uuid.is_empty()
+    fn symptom(
+        &self,
+        site: Site,
+        standing: Standing,
+        (peers, change): (usize, f32),
+    ) -> Symptom<'a> {
+        let Self { unit, column, .. } = *self;
+        let net = if peers > 0 {
+            format!(", net of {} with the same version history", count(peers, "node"))
+        } else {
+            String::new()
         };
-        (apart && fitted()).then(|| Symptom {
-            case: Some(&case.name),
+        Symptom {
+            column: Some(column),
             shift: Some((
-                Shift {
-                    trace,
-                    metric: Metric::Time,
-                    before: now.level,
-                    after: now.level + gpu.typical,
-                },
-                noise,
+                Move::new(unit.stay, column, Metric::Time, self.past + change, self.now),
+                self.noise,
             )),
-            ..Symptom::new(unit, Site::Gpu(gpu.slot), Kind::Slower, Standing::Confirmed, gpu.since)
-        })
+            peers,
+            note: Some(format!("Its latest runs were slower than its first ones{net}.")),
+            ..Symptom::new(
+                unit,
+                site,
+                Kind::Slower,
+                standing,
+                unit.current.cases[column].risen_since,
+            )
+        }
+    }
+}
+
+/// Like units' courses of one case.
+struct Peers<'a> {
+    /// Those with the same version history, and those of the cohort that have had no change.
+    alike: Vec<Course<'a>>,
+    unchanged: Vec<Course<'a>>,
+    noise: Option<f32>,
+    have_all_moved: bool,
+}
+
+impl<'a> Peers<'a> {
+    fn of(
+        course: &Course<'a>,
+        alike: &[Present<'a>],
+        cohort: &[Present<'a>],
+        explained: &Explained<'a>,
+    ) -> Self {
+        let check = &course.unit.stay.unit.columns[course.column].check;
+        let course_of = |it: &Present<'a>| {
+            Course::of(*it, it.stay.unit.column(check, course.column)?, explained)
+        };
+        let unchanged = Vec::from_iter(
+            some(cohort).filter_map(course_of).filter(|it| !it.has_changed_versions()),
+        );
+        let alike =
+            Vec::from_iter(some(alike).filter_map(course_of).filter(|it| it.from == course.from));
+        let noises = Vec::from_iter(alike.iter().chain(&unchanged).map(|it| it.noise));
+        let noise = median(noises).filter(|_| alike.len().max(unchanged.len()) > 2);
+        let have_all_moved =
+            alike.len() >= 2 && mostly(alike.iter().map(|it| it.has_moved(0.0, noise)));
+        Self { alike, unchanged, noise, have_all_moved }
+    }
+
+    /// How many peers a unit has and how far they moved: those in other racks, if there are any. When
+    /// only its own rack shares its version history, unchanged nodes elsewhere stand in.
+    fn of_unit(&self, unit: Present<'_>) -> (usize, f32) {
+        let is_elsewhere =
+            |it: &&Course<'_>| it.unit.stay.rack_or_name() != unit.stay.rack_or_name();
+        let choices = [
+            Vec::from_iter(self.alike.iter().filter(is_elsewhere)),
+            Vec::from_iter(
+                self.unchanged.iter().filter(is_elsewhere).filter(|_| self.alike.len() > 1),
+            ),
+            Vec::from_iter(self.alike.iter().filter(|it| it.unit.stay.id != unit.stay.id)),
+        ];
+        let peers = choices.into_iter().find(|peers| !peers.is_empty()).unwrap_or_default();
+        (peers.len(), median(peers.iter().map(|it| it.change())).unwrap_or(0.0))
+    }
+}
+
+pub(super) fn symptoms<'a>(cohorts: &Cohorts<'a>, explained: &Explained<'a>) -> Vec<Symptom<'a>> {
+    let mut symptoms = Vec::new();
+    for groups in cohorts.values() {
+        let cohort = Vec::from_iter(groups.values().flatten().copied());
+        for alike in groups.values() {
+            let mut known = FxHashMap::default();
+            for &unit in alike {
+                let mut peers_of = |course: &Course<'a>| {
+                    let key = (&unit.stay.unit.columns[course.column].check, course.from);
+                    let peers = known
+                        .entry(key)
+                        .or_insert_with(|| Peers::of(course, alike, &cohort, explained));
+                    (peers.of_unit(unit), peers.noise, peers.have_all_moved)
+                };
+                for course in
+                    restless(unit).filter_map(|column| Course::of(unit, column, explained))
+                {
+                    if course.change() > APART / 2.0 {
+                        symptoms.extend(of_node(course, &mut peers_of));
+                    }
+                }
+                for &(column, gpu) in &unit.current.stragglers {
+                    if explained
+                        .epoch(unit.stay, (Kind::Slower, unit.case(column), None))
+                        .is_some_and(|it| it.0 >= unit.stay.index())
+                    {
+                        continue;
+                    }
+                    // It must not be its siblings that got faster.
+                    let course = Course::of(unit, column, explained);
+                    let node_change =
+                        course.map_or(0.0, |it| it.now - it.outset - peers_of(&it).0.1);
+                    let windows = unit.stay.cut.cases[column].time;
+                    let Some(now) = windows.latest().filter(|_| gpu.excess + node_change > APART)
+                    else {
+                        continue;
+                    };
+                    symptoms.push(Symptom {
+                        column: Some(column),
+                        shift: Some((
+                            Move::new(
+                                unit.stay,
+                                column,
+                                Metric::Time,
+                                now.value,
+                                now.value + gpu.excess,
+                            ),
+                            windows.noise.get(),
+                        )),
+                        note: Some(
+                            "Its latest runs were slower than its first ones, net of its siblings."
+                                .into(),
+                        ),
+                        ..Symptom::new(
+                            unit,
+                            Site::Gpu(gpu.slot),
+                            Kind::Slower,
+                            Standing::Confirmed,
+                            gpu.since,
+                        )
+                    });
+                }
+            }
+        }
+    }
+    symptoms
+}
+
+/// The columns that are worth a closer look.
+fn restless(unit: Present<'_>) -> impl Iterator<Item = usize> {
+    let cases = unit.current.cases.iter().zip(&unit.stay.epoch().cut.cases).enumerate();
+    cases.filter_map(|(column, (latest, case))| {
+        let (past, now) = (latest.outset?.level, case.time.latest()?.value);
+        let usually = case.time.long()?.value.min(now);
+        (latest.least.max(usually) - past > APART / 2.0).then_some(column)
     })
+}
+
+type Comparison = ((usize, f32), Option<f32>, bool);
+
+fn of_node<'a>(
+    course: Course<'a>,
+    peers_of: &mut impl FnMut(&Course<'a>) -> Comparison,
+) -> Option<Symptom<'a>> {
+    let (peers, noise, have_all_moved) = peers_of(&course);
+    // Without a peer, what a node's own upgrades did to it cannot be told from anything else.
+    if peers.0 == 0 && course.has_changed_versions() {
+        let since_change =
+            Course::since(course.unit, course.column, course.unit.stay.index(), None)?;
+        return of_node(since_change, peers_of).filter(|_| since_change.change() > APART / 2.0);
+    }
+    if course.has_moved(peers.1, noise) {
+        let standing = if peers.0 >= 2 { Standing::Confirmed } else { Standing::Suspected };
+        return Some(course.symptom(Site::Node, standing, peers));
+    }
+    (have_all_moved && course.has_moved(0.0, noise))
+        .then(|| course.symptom(Site::Everywhere, Standing::Suspected, (0, 0.0)))
 }

@@ -7,67 +7,76 @@ use gpuvitals_model::{
     Blame, Class,
     finding::{Advisory, Kind, Standing},
 };
+use rustc_hash::FxHashMap;
 
-use super::{Explained, Site, Symptom};
+use super::{Cohorts, Explained, Present, Site, Symptom, some};
 use crate::{
-    breakage::Probe,
-    clock::WEEK,
-    fleet::{Fleet, Unit, count_nodes, group_by, names},
+    clock::{Tick, WEEK},
+    history::{count_nodes, group_by, names},
+    rollout::is_failing,
+    signal::Probe,
     stats::most,
-    summary::{Check, Fault, GpuSet, Stint, Trouble, VersionSet},
+    summary::{CheckKind, Fault, Trouble},
 };
 
-/// A check that has failed on a unit in its latest stint.
+/// A check that fails on a unit, or did lately.
 #[derive(Clone, Copy)]
 struct Ailment<'a> {
-    unit: &'a Unit<'a>,
-    check: Check<'a>,
-    stints: &'a [Stint],
-    stint: &'a Stint,
+    unit: Present<'a>,
+    column: usize,
     trouble: &'a Trouble,
 }
 
 pub(super) fn examine<'a>(
-    fleet: &Fleet<'a>,
+    cohorts: &Cohorts<'a>,
     explained: &Explained<'a>,
+    now: Tick,
 ) -> (Vec<Symptom<'a>>, Vec<Advisory>) {
     let (mut symptoms, mut old_news) = (Vec::new(), Vec::new());
-    let mut peers = BTreeMap::new();
-    for unit in fleet.units.iter().filter(|unit| unit.current) {
-        for ailment in unit
-            .track
-            .doubtful_checks()
-            .filter_map(|(check, stints)| Ailment::of(fleet, unit, check, stints))
-        {
-            let streak = ailment.streak();
-            let first_epoch = streak
-                .checked_sub(1)
-                .map_or(0, |clean| ailment.stints[clean].last_epoch as usize + 1);
-            let Fault { kind, class, blame, known_defect, .. } = ailment.trouble.fault;
-            if explained
-                .epoch(unit, kind, ailment.check.case())
-                .is_some_and(|epoch| epoch >= first_epoch)
-            {
-                continue;
-            }
-            let has_passed = ailment.stints.iter().any(|stint| !stint.passed.is_empty());
-            if class.is_none() && !has_passed {
-                continue;
-            }
-            let probe = Probe::of(unit, ailment.check);
+    for alike in cohorts.values().flat_map(BTreeMap::values) {
+        let ailments = alike.iter().flat_map(|&unit| {
+            unit.current.troubles.iter().map(move |(column, trouble)| Ailment {
+                unit,
+                column: *column,
+                trouble,
+            })
+        });
+        let lacking = ailments.clone().filter(|it| *it.check() == CheckKind::AllGpus).count();
+        let mut peers = FxHashMap::default();
+        for ailment in ailments.filter(|it| it.is_recent(now) && !it.is_explained(explained)) {
+            let Ailment { unit, column, trouble } = ailment;
+            let Fault { class, blame, known_defect, .. } = *trouble.fault;
+            let has_passed = unit.current.cases[column].has_passed;
             let mut peers_pass = || {
-                let (cohort, versions) = (unit.cohort(), ailment.versions());
-                *peers.entry((cohort, versions, probe)).or_insert_with(|| {
-                    let (sound, tried) = probe.sound_among(&fleet.cohorts[&cohort], versions);
+                *peers.entry(ailment.check()).or_insert_with(|| {
+                    let probe = Probe::of(unit.stay.unit, column);
+                    let tried =
+                        Vec::from_iter(some(alike).filter_map(|it| is_failing(&probe, it.stay)));
                     // The unit itself is one of them.
-                    most(sound, tried.saturating_sub(1))
+                    most(
+                        tried.iter().filter(|&&failing| !failing).count(),
+                        tried.len().saturating_sub(1),
+                    )
                 })
             };
-            let the_machine = ailment.check == Check::Driver || blame == Blame::Gpu;
-            if the_machine || (!known_defect && (has_passed || peers_pass())) {
-                symptoms.extend(ailment.symptoms(streak));
-            } else {
-                old_news.push(ailment);
+            match ailment.check() {
+                // Its health says that it is untested.
+                CheckKind::Testable => {}
+                // Imported runs need not name every GPU, so it counts only where nearly all do.
+                CheckKind::AllGpus
+                    if lacking > (alike.len() / 10).max(1) || trouble.since == trouble.last => {}
+                CheckKind::AllGpus => {
+                    let missing = (trouble.failing & unit.current.fitted).slots();
+                    symptoms.extend(
+                        missing.map(|slot| ailment.symptom(Site::Gpu(slot), Standing::Suspected)),
+                    );
+                }
+                _ if class.is_none() && !has_passed => {}
+                CheckKind::Driver => symptoms.extend(ailment.symptoms()),
+                _ if blame == Blame::Gpu || (!known_defect && (has_passed || peers_pass())) => {
+                    symptoms.extend(ailment.symptoms())
+                }
+                _ => old_news.push(ailment),
             }
         }
     }
@@ -75,97 +84,103 @@ pub(super) fn examine<'a>(
 }
 
 impl<'a> Ailment<'a> {
-    /// What has healed, or was last tried on other versions, is let go after a week.
-    fn of(
-        fleet: &Fleet<'_>,
-        unit: &'a Unit<'a>,
-        check: Check<'a>,
-        stints: &'a [Stint],
-    ) -> Option<Self> {
-        let stint = stints.last()?;
-        let trouble = stint.trouble.as_deref()?;
-        let standing =
-            !trouble.failing.is_empty() && stint.last_epoch as usize + 1 == unit.track.epochs.len();
-        (standing || fleet.now.saturating_sub(trouble.last) < WEEK).then_some(Self {
-            unit,
-            check,
-            stints,
-            stint,
-            trouble,
+    fn check(&self) -> &'a CheckKind {
+        &self.unit.stay.unit.columns[self.column].check
+    }
+
+    /// What has healed is let go after a week or at the next change, and what was last tried on
+    /// other versions after a week.
+    fn is_recent(&self, now: Tick) -> bool {
+        let is_in_a_week = now.saturating_sub(self.trouble.last) < WEEK;
+        let signs = [
+            !self.trouble.failing.is_empty(),
+            self.trouble.last >= self.unit.stay.start,
+            is_in_a_week,
+        ];
+        signs.into_iter().filter(|&it| it).count() >= 2
+    }
+
+    /// Whether an upgrade is blamed for it, and it has not come anew in a later epoch.
+    fn is_explained(&self, explained: &Explained<'a>) -> bool {
+        let stay = self.unit.stay;
+        [Kind::WrongResult, Kind::Failure].into_iter().any(|kind| {
+            let epoch = explained.epoch(stay, (kind, self.check().case(), None));
+            epoch.is_some_and(|(epoch, _)| {
+                stay.unit.epochs.get(epoch + 1).is_none_or(|next| self.trouble.since < next.start)
+            })
         })
     }
 
-    /// The first of the stints through which it has been failing.
-    fn streak(&self) -> usize {
-        let earlier = &self.stints[..self.stints.len() - 1];
-        earlier.iter().rposition(|stint| stint.failing().is_empty()).map_or(0, |clean| clean + 1)
+    fn symptom(&self, site: Site, standing: Standing) -> Symptom<'a> {
+        let Self { unit, column, trouble } = *self;
+        let symptom = Symptom::new(unit, site, trouble.fault.kind, standing, trouble.since);
+        Symptom { column: Some(column), fault: Some(&trouble.fault), ..symptom }
     }
 
-    fn symptoms(self, streak: usize) -> Vec<Symptom<'a>> {
-        let Self { unit, check, stint, trouble, .. } = self;
-        let fitted = if check.case().is_some() { unit.track.fitted() } else { GpuSet::ALL };
-        let (failing, kind) = (trouble.failing & fitted, trouble.fault.kind);
-        let (gpus, standing) = match (failing.is_empty(), kind) {
-            (false, _) if trouble.runs > 1 || streak + 1 < self.stints.len() => {
+    fn symptoms(self) -> Vec<Symptom<'a>> {
+        let (trouble, current, is_case) =
+            (self.trouble, self.unit.current, self.check().case().is_some());
+        let fitted = if is_case { current.fitted } else { trouble.failed };
+        let (failing, failed) = (trouble.failing & fitted, trouble.failed & fitted);
+        let (gpus, standing) = match (failing.is_empty(), trouble.fault.kind) {
+            (false, _) if trouble.runs > 1 || trouble.since < trouble.first => {
                 (failing, Standing::Confirmed)
             }
             (false, _) => (failing, Standing::Suspected),
             // A GPU that is right most of the time is the dangerous kind.
-            (true, Kind::WrongResult) => (trouble.failed & fitted, Standing::Suspected),
-            (true, _) => (trouble.failed & fitted, Standing::Recovered),
+            (true, Kind::WrongResult) => (failed, Standing::Suspected),
+            (true, _) => (failed, Standing::Recovered),
         };
-        let since =
-            self.stints[streak].trouble.as_ref().map_or(trouble.relapsed, |first| first.relapsed);
-        let symptom = |site| Symptom {
-            case: check.case(),
-            fault: Some(&trouble.fault),
-            ..Symptom::new(unit, site, kind, standing, since)
-        };
-        let named = check.case().is_some()
-            && gpus.slots().all(|slot| !unit.track.gpus[slot].uuid.is_empty());
-        let tested = stint.tested() & fitted;
-        let one_gpu = trouble.fault.blame == Blame::Gpu && gpus.len() == 1;
-        if named && (!gpus.is_most_of(tested) || one_gpu) {
-            gpus.slots().map(|slot| symptom(Site::Gpu(slot))).collect()
+        let are_named = is_case && gpus.slots().all(|slot| !current.uuids[slot].is_empty());
+        let is_one_gpu = trouble.fault.blame == Blame::Gpu && gpus.len() == 1;
+        if are_named && (!gpus.is_most_of(trouble.tested & fitted) || is_one_gpu) {
+            gpus.slots().map(|slot| self.symptom(Site::Gpu(slot), standing)).collect()
         } else {
-            vec![symptom(Site::Node)]
+            vec![self.symptom(Site::Node, standing)]
         }
     }
 
-    /// Those on which it was last tried.
-    fn versions(&self) -> &'a VersionSet {
-        &self.unit.track.epochs[self.stint.last_epoch as usize].versions
+    /// The versions on which it last failed.
+    fn versions(&self) -> &'a crate::version::VersionSet {
+        let epochs = &self.unit.stay.unit.epochs;
+        &epochs[epochs.partition_point(|epoch| epoch.start <= self.trouble.last).saturating_sub(1)]
+            .versions
     }
 
     /// The library that does the case's work, and its version.
     fn library(&self) -> (&'a str, &'a str) {
-        let name = self.check.case().and_then(|name| name.case()?.spec().library?.component());
-        let library = name.and_then(|name| Some((name, self.versions().get(name)?.as_str())));
-        library.unwrap_or(("stack", &self.unit.track.stack))
+        let name = self.check().case().and_then(|name| name.case()?.spec().library?.component());
+        let library = name.and_then(|name| Some((name, self.versions().get(name)?)));
+        library.unwrap_or(("stack", &self.unit.stay.unit.cohort.stack))
     }
 }
 
 fn advisories(old_news: Vec<Ailment<'_>>) -> Vec<Advisory> {
     // Parsing a case's name is slow, so it is done once for all the units that share its versions.
-    let alike =
-        group_by(old_news, |ailment| (ailment.check, ailment.unit.cohort(), ailment.versions()));
-    let libraries = group_by(alike.into_values(), |alike| alike[0].library());
+    let mut alike: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for ailment in old_news {
+        let unit = ailment.unit.stay.unit;
+        alike
+            .entry((&unit.columns[ailment.column].check, &unit.cohort, ailment.versions()))
+            .or_default()
+            .push(ailment);
+    }
     let advisory = |((component, version), ailments): ((&str, &str), Vec<Vec<Ailment<'_>>>)| {
         let all = || ailments.iter().flatten();
-        let units = || all().map(|ailment| ailment.unit);
-        let fault = all()
-            .map(|ailment| &ailment.trouble.fault)
-            .min_by_key(|&fault| (fault.kind, fault.advice.is_empty(), fault))?;
-        let cases: BTreeSet<_> =
-            ailments.iter().filter_map(|alike| alike[0].check.case()).collect();
+        let cohorts = || ailments.iter().map(|alike| &alike[0].unit.stay.unit.cohort);
+        let faults = rustc_hash::FxHashSet::from_iter(all().map(|ailment| &ailment.trouble.fault));
+        let fault =
+            faults.into_iter().min_by_key(|&fault| (fault.kind, fault.advice.is_empty(), fault))?;
+        let cases =
+            BTreeSet::from_iter(ailments.iter().filter_map(|alike| alike[0].check().case()));
         Some(Advisory {
             component: component.into(),
             version: version.into(),
             class: fault.class.unwrap_or(Class::Unknown),
             cases: cases.into_iter().cloned().collect(),
-            stacks: names(units().map(|unit| unit.cohort().stack)),
-            gpu_models: names(units().map(|unit| unit.cohort().model)),
-            node_count: count_nodes(units()) as u32,
+            stacks: names(cohorts().map(|cohort| cohort.stack.as_str())),
+            gpu_models: names(cohorts().map(|cohort| cohort.model.as_str())),
+            node_count: count_nodes(all().map(|ailment| ailment.unit.stay)) as u32,
             message: fault.message.clone(),
             advice: if fault.advice.is_empty() {
                 "Avoid these cases on this version, or try another with `gpuvitals compare`.".into()
@@ -174,5 +189,8 @@ fn advisories(old_news: Vec<Ailment<'_>>) -> Vec<Advisory> {
             },
         })
     };
-    libraries.into_iter().filter_map(advisory).collect()
+    group_by(alike.into_values(), |alike| alike[0].library())
+        .into_iter()
+        .filter_map(advisory)
+        .collect()
 }

@@ -1,41 +1,61 @@
-//! Trouble that no upgrade explains, laid on a GPU, a node, a rack or the whole hall.
+//! Trouble that no upgrade explains, laid on a GPU, a node, a rack or the whole hall. It is read
+//! from the latest runs of the fleet's present nodes.
 
 mod drift;
 mod faults;
+mod outliers;
+mod varying;
+mod xids;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuvitals_model::{
     CaseName,
     finding::{Advisory, Kind, Role, Standing},
-    text::count,
 };
+use internment::ArcIntern;
 use rustc_hash::FxHashMap;
 
-use super::{
+use crate::{
     clock::Tick,
-    fleet::{Fleet, Unit, count_nodes, group_by},
-    report::{Claim, Culprit, MOST_ROWS, Row, Shift},
-    silence::Silence,
-    stats::{Estimate, median, most},
-    summary::Fault,
+    history::{Member, Stay, UnitId, count_nodes, group_by},
+    presence::Presence,
+    report::{Claim, Culprit, MOST_ROWS, Move, Row, Seen},
+    signal::{Probe, Signal},
+    stats::{Estimate, centre_and_spread, error_of_median, median, most},
+    summary::{CheckKind, Cohort, Current, EventCode, Fault},
+    version::VersionSet,
 };
 
 /// Fewer nodes than this are not a rack or a hall moving together.
 const CROWD: usize = 3;
+/// Peers are a sample of this many.
+const PEERS: usize = 128;
+
+/// A unit's latest stay.
+#[derive(Clone, Copy)]
+struct Present<'a> {
+    stay: Stay<'a>,
+    current: &'a Current,
+}
+
+/// The units of each cohort, by the versions that they run. Each list is in order of name.
+type Cohorts<'a> = BTreeMap<&'a Cohort, BTreeMap<&'a VersionSet, Vec<Present<'a>>>>;
 
 /// One unit's trouble with one case.
 struct Symptom<'a> {
-    unit: &'a Unit<'a>,
+    unit: Present<'a>,
     site: Site,
     kind: Kind,
     standing: Standing,
-    case: Option<&'a CaseName>,
+    column: Option<usize>,
+    event: Option<EventCode>,
     since: Tick,
     /// The move, and how far chance alone would take it.
-    shift: Option<(Shift<'a>, f32)>,
-    fault: Option<&'a Fault>,
+    shift: Option<(Move, f32)>,
+    fault: Option<&'a ArcIntern<Fault>>,
     peers: usize,
+    note: Option<String>,
 }
 
 /// How far the trouble is known to reach.
@@ -46,147 +66,190 @@ enum Site {
     Everywhere,
 }
 
-/// What has been laid on upgrades: for a unit, kind and case, the latest epoch that brought it.
-struct Explained<'a>(Vec<FxHashMap<(Kind, Option<&'a CaseName>), usize>>);
+/// What has been laid on upgrades: for a kind of harm, a case or event, and a unit, the latest epoch
+/// that brought it, and whether it began late in that.
+#[derive(Default)]
+struct Explained<'c>(FxHashMap<Subject<'c>, FxHashMap<UnitId, (usize, bool)>>);
 
-impl<'a> Explained<'a> {
-    fn by(fleet: &Fleet<'a>, claims: &[Claim<'a>]) -> Self {
-        let mut units = vec![FxHashMap::default(); fleet.units.len()];
-        for claim in claims {
-            for step in &claim.steps {
-                let latest = units[step.unit.id].entry((claim.kind, claim.case)).or_default();
-                *latest = step.epoch.max(*latest);
-            }
+type Subject<'c> = (Kind, Option<&'c CaseName>, Option<EventCode>);
+
+impl<'c> Explained<'c> {
+    fn add(&mut self, claim: &'c Claim) {
+        let units = self.0.entry((claim.kind, claim.case.as_ref(), claim.event)).or_default();
+        for stay in &claim.explains {
+            let latest = units.entry(stay.unit).or_default();
+            *latest = (stay.epoch as usize, claim.is_late).max(*latest);
         }
-        Self(units)
     }
 
-    fn epoch(&self, unit: &Unit<'_>, kind: Kind, case: Option<&'a CaseName>) -> Option<usize> {
-        self.0[unit.id].get(&(kind, case)).copied()
+    fn epoch(&self, stay: Stay<'_>, subject: Subject<'c>) -> Option<(usize, bool)> {
+        self.0.get(&subject)?.get(&stay.id.unit).copied()
+    }
+
+    /// Whether any of the node's units has it from its latest change.
+    fn covers_node(&self, member: &Member, subject: Subject<'c>) -> bool {
+        member
+            .stays()
+            .any(|stay| self.epoch(stay, subject).is_some_and(|(epoch, _)| epoch >= stay.index()))
     }
 }
 
-pub(super) fn examine<'a>(
-    fleet: &Fleet<'a>,
-    silence: &Silence,
-    upgrades: &[Claim<'a>],
-) -> (Vec<Claim<'a>>, Vec<Advisory>) {
-    let explained = Explained::by(fleet, upgrades);
-    let (mut symptoms, advisories) = faults::examine(fleet, &explained);
-    symptoms.extend(drift::symptoms(fleet, &explained));
-    for unit in fleet.units {
-        let mut whole_node = fleet.beside(unit).chain([unit]);
-        if let Some(since) = silence
-            .since(unit)
-            .filter(|_| whole_node.all(|unit| explained.epoch(unit, Kind::Silent, None).is_none()))
+pub(crate) fn examine(
+    members: &[Member],
+    upgrades: &[&Claim],
+    now: Tick,
+) -> (Vec<Claim>, Vec<Advisory>) {
+    let is_kept = |it: &&Member| {
+        !it.node.is_retired && !(it.node.is_short_lived && it.node.presence == Presence::Left)
+    };
+    let members = Vec::from_iter(members.iter().filter(is_kept));
+    let units = Vec::from_iter(members.iter().flat_map(|member| Present::all(member)));
+    let mut alike: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    units.iter().for_each(|&it| {
+        alike.entry((&it.stay.unit.cohort, &it.stay.epoch().versions)).or_default().push(it)
+    });
+    let mut cohorts = Cohorts::new();
+    alike.into_iter().for_each(|((cohort, versions), units)| {
+        _ = cohorts.entry(cohort).or_default().insert(versions, units)
+    });
+
+    let varying = varying::claims(&units);
+    let mut explained = Explained::default();
+    upgrades.iter().copied().chain(&varying).for_each(|claim| explained.add(claim));
+    let (mut symptoms, advisories) = faults::examine(&cohorts, &explained, now);
+    let (drifting, outlying) = rayon::join(
+        || drift::symptoms(&cohorts, &explained),
+        || outliers::symptoms(&cohorts, &explained),
+    );
+    symptoms.extend(
+        drifting.into_iter().chain(outlying).chain(xids::symptoms(&members, &explained, now)),
+    );
+    for member in members.iter().filter(|member| member.node.has_agent) {
+        if let Presence::Silent(since) = member.node.presence
+            && !explained.covers_node(member, (Kind::Silent, None, None))
         {
-            symptoms.push(Symptom::new(unit, Site::Node, Kind::Silent, Standing::Confirmed, since));
+            let silent =
+                |unit| Symptom::new(unit, Site::Node, Kind::Silent, Standing::Confirmed, since);
+            symptoms.extend(Present::all(member).map(silent));
         }
     }
+    symptoms.sort_by_key(|symptom| symptom.unit.stay.order());
     let kinds =
         group_by(symptoms, |symptom| (symptom.kind, symptom.standing == Standing::Recovered));
-    (kinds.values().flat_map(|symptoms| place(fleet, symptoms)).collect(), advisories)
+    let placed = Vec::from_iter(kinds.values().flat_map(|symptoms| place(&units, symptoms)));
+    ([varying, placed].concat(), advisories)
+}
+
+impl<'a> Present<'a> {
+    fn all(member: &'a Member) -> impl Iterator<Item = Self> {
+        member.stays().filter_map(|stay| Some(Self { stay, current: stay.unit.current.as_ref()? }))
+    }
+
+    fn case(self, column: usize) -> Option<&'a CaseName> {
+        self.stay.unit.columns[column].check.case()
+    }
+}
+
+/// An even sample.
+fn some<T>(units: &[T]) -> impl Iterator<Item = &T> + Clone {
+    units.iter().step_by(units.len().div_ceil(PEERS).max(1))
 }
 
 impl<'a> Symptom<'a> {
-    fn new(unit: &'a Unit<'a>, site: Site, kind: Kind, standing: Standing, since: Tick) -> Self {
-        Self { unit, site, kind, standing, case: None, since, shift: None, fault: None, peers: 0 }
+    fn new(unit: Present<'a>, site: Site, kind: Kind, standing: Standing, since: Tick) -> Self {
+        let (column, event, shift, fault, peers, note) = Default::default();
+        Self { unit, site, kind, standing, column, event, since, shift, fault, peers, note }
     }
 }
 
 /// Lays symptoms of one kind on the widest thing of which most parts show them.
-fn place<'a>(fleet: &Fleet<'a>, symptoms: &[Symptom<'a>]) -> Vec<Claim<'a>> {
-    let sick =
-        || symptoms.iter().filter(|symptom| symptom.site == Site::Node).map(|symptom| symptom.unit);
-    let crowd = |sick: &[&'a Unit<'a>], all: &[&'a Unit<'a>]| {
+fn place<'a>(units: &[Present<'a>], symptoms: &[Symptom<'a>]) -> Vec<Claim> {
+    let rack = |stay: &Stay<'a>| stay.node.profile.rack.as_ref();
+    let sick = || symptoms.iter().filter(|it| it.site == Site::Node).map(|it| it.unit.stay);
+    let serving = || units.iter().map(|unit| unit.stay).filter(|stay| stay.node.is_in_service());
+    let is_crowd = |sick: &[Stay<'a>], is_part: &dyn Fn(&Stay<'a>) -> bool| {
         let sick = count_nodes(sick.iter().copied());
-        sick >= CROWD
-            && most(
-                sick,
-                count_nodes(all.iter().copied().filter(|unit| unit.in_service(fleet.now))),
-            )
+        sick >= CROWD && most(sick, count_nodes(serving().filter(is_part)))
     };
-    let racks = group_by(fleet.units, |unit| unit.node.rack());
-    let mut sick_racks = group_by(sick(), |unit| unit.node.rack());
-    sick_racks.retain(|rack, sick| rack.is_some() && racks.len() > 1 && crowd(sick, &racks[rack]));
-    let mut sick_cohorts = group_by(sick(), |unit| unit.cohort());
-    sick_cohorts.retain(|cohort, sick| {
-        let one_rack = sick.iter().all(|unit| unit.node.rack() == sick[0].node.rack());
-        crowd(sick, &fleet.cohorts[cohort])
-            && !(one_rack && sick_racks.contains_key(&sick[0].node.rack()))
+    let mut sick_racks = group_by(sick(), rack);
+    sick_racks.retain(|&name, sick| {
+        name.is_some()
+            && is_crowd(sick, &|it| rack(it) == name)
+            && units.iter().any(|it| rack(&it.stay) != name)
+    });
+    let mut sick_cohorts = group_by(sick(), |stay| &stay.unit.cohort);
+    sick_cohorts.retain(|&cohort, sick| {
+        let is_one_rack = sick.iter().all(|it| rack(it) == rack(&sick[0]))
+            && sick_racks.contains_key(&rack(&sick[0]));
+        !is_one_rack && is_crowd(sick, &|it| it.unit.cohort == *cohort)
     });
 
-    let mut groups: BTreeMap<_, (Culprit<'a>, Vec<&Symptom<'a>>)> = BTreeMap::new();
-    for symptom in symptoms {
-        let (unit, rack) = (symptom.unit, symptom.unit.node.rack());
-        let (key, culprit) = match (symptom.site, rack) {
-            (Site::Gpu(slot), _) => {
-                let (node, uuid) = (unit.name(), unit.track.gpus[slot].uuid.as_str());
-                ((Some(node), Some(uuid)), Culprit::Gpu { node, uuid })
-            }
-            (site, _) if site == Site::Everywhere || sick_cohorts.contains_key(&unit.cohort()) => {
-                ((None, None), Culprit::Unknown)
-            }
-            (_, Some(name)) if sick_racks.contains_key(&rack) => {
-                ((None, rack), Culprit::Rack(name))
-            }
-            _ => ((Some(unit.name()), None), Culprit::Node(unit.name())),
-        };
-        groups.entry((key, symptom.case)).or_insert((culprit, Vec::new())).1.push(symptom);
-    }
-    groups.into_values().map(|(culprit, symptoms)| claim(culprit, &symptoms)).collect()
+    let culprit = |Symptom { unit: Present { stay, current }, site, .. }: &Symptom<'a>| match (
+        *site,
+        rack(stay),
+    ) {
+        (Site::Gpu(slot), _) => {
+            Culprit::Gpu { node: stay.node.name.clone(), uuid: current.uuids[slot].clone() }
+        }
+        (site, _) if site == Site::Everywhere || sick_cohorts.contains_key(&stay.unit.cohort) => {
+            Culprit::Unknown
+        }
+        (_, Some(name)) if sick_racks.contains_key(&Some(name)) => Culprit::Rack(name.clone()),
+        _ => Culprit::Node(stay.node.name.clone()),
+    };
+    let groups =
+        group_by(symptoms, |it| (culprit(it), it.column.and_then(|at| it.unit.case(at)), it.event));
+    groups.into_iter().map(|((culprit, ..), symptoms)| claim(culprit, &symptoms)).collect()
 }
 
-fn claim<'a>(culprit: Culprit<'a>, symptoms: &[&Symptom<'a>]) -> Claim<'a> {
+fn claim(culprit: Culprit, symptoms: &[&Symptom<'_>]) -> Claim {
     let first = symptoms[0];
     let standing =
         symptoms.iter().map(|symptom| symptom.standing).fold(first.standing, Standing::min);
-    let mut claim = Claim::new(culprit, first.kind, standing);
-    claim.case = first.case;
-    claim.fault = symptoms.iter().filter_map(|symptom| symptom.fault).min();
-    claim.affected = symptoms.iter().map(|symptom| symptom.unit).collect();
-    claim.since = symptoms.iter().map(|symptom| symptom.since).fold(first.since, Tick::min);
-    claim.controls = first.peers;
+    let shifts = || symptoms.iter().filter_map(|symptom| symptom.shift.as_ref());
+    let noise = median(shifts().map(|(_, noise)| *noise)).unwrap_or(0.0);
+    let effect = centre_and_spread(shifts().map(|(moved, _)| moved.after - moved.before));
+    let effect = effect.map(|(median, spread)| Estimate {
+        median,
+        error: error_of_median(spread.max(noise), shifts().count()),
+    });
 
-    let shifts = || symptoms.iter().filter_map(|symptom| symptom.shift);
-    let spread = median(shifts().map(|(_, spread)| spread)).unwrap_or(0.0);
-    claim.effect = Estimate::of(shifts().map(|(shift, _)| shift.after - shift.before))
-        .map(|effect| effect.no_tighter_than(spread));
-    if claim.effect.is_some() {
-        claim.notes.push(match (&claim.culprit, first.peers) {
-            (Culprit::Gpu { .. }, _) => "In each of its last 3 runs it was slower than in its first, net of its siblings.".into(),
-            (_, 0) => "Each of the last 3 runs was slower than the first ones.".into(),
-            (_, peers) => format!("Each of the last 3 runs was slower than the first ones, net of {} with the same version history.", count(peers, "node")),
-        });
-        let temperatures = || claim.affected.iter().filter_map(|unit| unit.track.temperatures());
-        let (then, now) = (
-            median(temperatures().map(|(then, _)| then)),
-            median(temperatures().map(|(_, now)| now)),
-        );
-        let note = then.zip(now).map(|(then, now)| {
-            format!("The GPUs ran at {then:.0} °C at first, and at {now:.0} °C now.")
-        });
-        claim.notes.extend(note);
-    }
-    let row = |symptom: &&Symptom<'a>| {
-        let worded =
-            |before, after| Row::worded(symptom.unit, Role::Affected, symptom.since, before, after);
-        match (symptom.shift, symptom.kind, symptom.standing) {
-            (Some((shift, _)), ..) => {
-                Row::measured(symptom.unit, Role::Affected, symptom.since, shift)
-            }
-            (_, Kind::Silent, _) => worded("reporting", "silent"),
-            (_, _, Standing::Recovered) => worded("fail", "pass"),
-            (_, Kind::WrongResult, _) => worded("", "wrong result"),
-            _ => worded("", "fail"),
-        }
+    let temperatures = || {
+        symptoms.iter().filter(|_| effect.is_some()).filter_map(|it| it.unit.current.temperatures)
+    };
+    let heat = median(temperatures().map(|it| it.0)).zip(median(temperatures().map(|it| it.1)));
+    let heat = heat.map(|(then, now)| {
+        format!("The GPUs ran at {then:.0} °C at first, and at {now:.0} °C now.")
+    });
+    let row = |symptom: &&Symptom<'_>| {
+        let words = |before, after| Seen::Words { before, after };
+        let seen = match (&symptom.shift, symptom.kind, symptom.standing) {
+            (Some((moved, _)), ..) => Seen::Move(moved.clone()),
+            (_, Kind::Silent, _) => words("reporting", "silent"),
+            (_, Kind::Xid, _) => words("", "logged"),
+            (_, _, Standing::Recovered) => words("fail", "pass"),
+            (_, Kind::WrongResult, _) => words("", "wrong result"),
+            _ => words("", "fail"),
+        };
+        Row::new(symptom.unit.stay, Role::Affected, symptom.since, seen)
     };
     let mut listed = BTreeSet::new();
-    claim.rows = symptoms
-        .iter()
-        .filter(|symptom| listed.insert(symptom.unit.node_id))
-        .take(MOST_ROWS)
-        .map(row)
-        .collect();
-    claim
+    let rows =
+        symptoms.iter().filter(|it| listed.insert(it.unit.stay.id.unit.node)).take(MOST_ROWS);
+    let probe = first.column.map(|column| Probe::of(first.unit.stay.unit, column));
+    Claim {
+        case: first.column.and_then(|column| first.unit.case(column)).cloned(),
+        event: first.event,
+        signal: probe
+            .filter(|it| *it.check == CheckKind::AllGpus)
+            .map(|it| Signal::Failure(it, first.kind)),
+        effect,
+        fault: symptoms.iter().filter_map(|symptom| symptom.fault).min().cloned(),
+        affected: symptoms.iter().map(|symptom| (symptom.unit.stay.id, f32::MAX)).collect(),
+        since: symptoms.iter().map(|symptom| symptom.since).fold(first.since, Tick::min),
+        controls: first.peers,
+        notes: first.note.clone().into_iter().chain(heat).collect(),
+        rows: rows.map(row).collect(),
+        ..Claim::new(culprit, first.kind, standing)
+    }
 }

@@ -1,148 +1,90 @@
-//! What the detectors hand in: one culprit, one kind of harm, one case.
+//! What the tests hand in: one culprit, one kind of harm, one case.
+
+use std::{collections::BTreeSet, sync::Arc};
 
 use gpuvitals_model::{
-    CaseName, EventKind,
-    finding::{Kind, NodeEvidence, Reading, Role, Standing},
+    CaseName,
+    finding::{Change, Kind, Standing},
 };
+use internment::ArcIntern;
 
+use super::Row;
 use crate::{
-    blame::Blame,
-    clock::{NEVER, Tick, timestamp},
-    fleet::{Step, Unit},
-    stats::{Estimate, percent},
-    summary::{Fault, Metric, Point, Trace},
+    clock::{NEVER, Tick},
+    history::StayId,
+    signal::Signal,
+    stats::Estimate,
+    summary::{EventCode, Fault},
+    version::{Name, Version},
 };
 
-/// The most affected nodes that a finding's evidence lists.
-pub(crate) const MOST_ROWS: usize = 100;
-/// The runs plotted on each side of a change.
-const PLOTTED: usize = 10;
-
-#[derive(Clone, Debug)]
-pub(crate) enum Culprit<'a> {
-    Upgrade(Blame<'a>),
-    Gpu { node: &'a str, uuid: &'a str },
-    Node(&'a str),
-    Rack(&'a str),
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Culprit {
+    Upgrade {
+        /// In order.
+        versions: Vec<Version>,
+        /// Each is harmless without the others.
+        is_combination: bool,
+    },
+    Gpu {
+        node: Arc<str>,
+        uuid: String,
+    },
+    Node(Arc<str>),
+    Rack(Name),
     Unknown,
 }
 
-pub(crate) struct Claim<'a> {
-    pub culprit: Culprit<'a>,
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    pub culprit: Culprit,
     pub kind: Kind,
     pub standing: Standing,
-    pub case: Option<&'a CaseName>,
-    pub event: Option<(EventKind, u32)>,
+    pub case: Option<CaseName>,
+    pub event: Option<EventCode>,
+    /// For a claim that comes from a rollout.
+    pub signal: Option<Signal>,
     pub effect: Option<Estimate>,
-    pub fault: Option<&'a Fault>,
-    pub affected: Vec<&'a Unit<'a>>,
-    /// For an upgrade: the steps of the affected.
-    pub steps: Vec<Step<'a>>,
+    pub fault: Option<ArcIntern<Fault>>,
+    /// Each with the time or memory below which it has recovered.
+    pub affected: Vec<(StayId, f32)>,
+    /// The stays whose harm needs no other explanation.
+    pub explains: Vec<StayId>,
+    /// It began after the early runs.
+    pub is_late: bool,
+    pub changes: BTreeSet<Change>,
+    /// The sets of changes that it may have been blamed on, on less evidence.
+    pub suspects: BTreeSet<Vec<Version>>,
     pub since: Tick,
     pub upgraded: usize,
     pub controls: usize,
     pub notes: Vec<String>,
-    pub rows: Vec<Row<'a>>,
+    pub rows: Vec<Row>,
 }
 
-impl<'a> Claim<'a> {
-    pub(crate) fn new(culprit: Culprit<'a>, kind: Kind, standing: Standing) -> Self {
+impl Claim {
+    pub(crate) fn new(culprit: Culprit, kind: Kind, standing: Standing) -> Self {
+        let (case, event, signal, effect, fault, affected, explains) = Default::default();
+        let (is_late, changes, suspects, upgraded, controls, notes, rows) = Default::default();
         Self {
             culprit,
             kind,
             standing,
-            case: None,
-            event: None,
-            effect: None,
-            fault: None,
-            affected: Vec::new(),
-            steps: Vec::new(),
+            case,
+            event,
+            signal,
+            effect,
+            fault,
+            affected,
+            explains,
+            is_late,
+            changes,
+            suspects,
             since: NEVER,
-            upgraded: 0,
-            controls: 0,
-            notes: Vec::new(),
-            rows: Vec::new(),
-        }
-    }
-
-    /// Adds steps that did harm, each with the time at which it showed.
-    pub(crate) fn affect_steps(&mut self, steps: impl IntoIterator<Item = (Step<'a>, Tick)>) {
-        for (step, since) in steps {
-            self.affected.push(step.unit);
-            self.steps.push(step);
-            self.since = self.since.min(since);
-        }
-    }
-}
-
-/// A move from one level of a trace to another.
-#[derive(Clone, Copy)]
-pub(crate) struct Shift<'a> {
-    pub trace: &'a Trace,
-    pub metric: Metric,
-    pub before: f32,
-    pub after: f32,
-}
-
-/// One node's before and after. Only the rows of a finding's worst case are ever spelled out.
-#[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
-    unit: &'a Unit<'a>,
-    role: Role,
-    at: Tick,
-    seen: Seen<'a>,
-}
-
-#[derive(Clone, Copy)]
-enum Seen<'a> {
-    Shift(Shift<'a>),
-    Words { before: &'static str, after: &'static str },
-}
-
-impl<'a> Row<'a> {
-    pub(crate) fn measured(unit: &'a Unit<'a>, role: Role, at: Tick, shift: Shift<'a>) -> Self {
-        Self { unit, role, at, seen: Seen::Shift(shift) }
-    }
-
-    pub(crate) fn worded(
-        unit: &'a Unit<'a>,
-        role: Role,
-        at: Tick,
-        before: &'static str,
-        after: &'static str,
-    ) -> Self {
-        Self { unit, role, at, seen: Seen::Words { before, after } }
-    }
-
-    pub(super) fn spell(&self) -> NodeEvidence {
-        let (before, after, change_pct, readings) = match self.seen {
-            Seen::Words { before, after } => (before.into(), after.into(), None, Vec::new()),
-            Seen::Shift(Shift { trace, metric, before, after }) => {
-                let reading = |point: &Point| {
-                    let change_pct = percent(trace.value(metric, point)? - before);
-                    Some(Reading { time: timestamp(point.time), change_pct })
-                };
-                let (earlier, later) = (trace.between(0..self.at), trace.between(self.at..NEVER));
-                let around = earlier[earlier.len().saturating_sub(PLOTTED)..]
-                    .iter()
-                    .chain(later.iter().take(PLOTTED));
-                let readings = around.filter_map(reading).collect();
-                (
-                    trace.show(metric, before),
-                    trace.show(metric, after),
-                    Some(percent(after - before)),
-                    readings,
-                )
-            }
-        };
-        NodeEvidence {
-            node: self.unit.name().into(),
-            role: self.role,
-            at: timestamp(self.at),
-            before,
-            after,
-            change_pct,
-            readings,
+            upgraded,
+            controls,
+            notes,
+            rows,
         }
     }
 }

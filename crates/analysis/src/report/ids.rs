@@ -1,14 +1,14 @@
 //! Ids of findings. An id is a hash of the kind and the culprit, so it does not change as nodes and
 //! cases are added. When the culprit itself is revised, the finding also answers to the ids that it
-//! may have had before.
+//! may have had before. Acknowledgements are stored by id, so the hash must never change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use gpuvitals_model::finding::Kind;
+use gpuvitals_model::finding::{Finding, Kind};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::claim::{Claim, Culprit};
-use crate::fleet::{Step, Target};
+use super::Culprit;
+use crate::version::Version;
 
 /// Sets of changes up to this size are tried in every combination.
 const MOST_COMBINED: usize = 6;
@@ -22,18 +22,14 @@ fn id<'s>(kind: Kind, parts: impl IntoIterator<Item = &'s str>) -> String {
     format!("{:010x}", hash.digest() >> 24)
 }
 
-fn of_upgrade(kind: Kind, targets: &[Target<'_>]) -> String {
-    id(
-        kind,
-        ["upgrade"]
-            .into_iter()
-            .chain(targets.iter().flat_map(|target| [target.component, target.to])),
-    )
+fn of_upgrade<'v>(kind: Kind, versions: impl IntoIterator<Item = &'v Version>) -> String {
+    let parts = versions.into_iter().flat_map(|it| [it.component.as_str(), it.number.as_str()]);
+    id(kind, ["upgrade"].into_iter().chain(parts))
 }
 
-pub(super) fn of(kind: Kind, culprit: &Culprit<'_>) -> String {
-    match *culprit {
-        Culprit::Upgrade(ref blame) => of_upgrade(kind, &blame.targets),
+pub(super) fn of(kind: Kind, culprit: &Culprit) -> String {
+    match culprit {
+        Culprit::Upgrade { versions, .. } => of_upgrade(kind, versions),
         Culprit::Gpu { node, uuid } => id(kind, ["gpu", node, uuid]),
         Culprit::Node(node) => id(kind, ["node", node]),
         Culprit::Rack(rack) => id(kind, ["rack", rack]),
@@ -41,40 +37,29 @@ pub(super) fn of(kind: Kind, culprit: &Culprit<'_>) -> String {
     }
 }
 
+/// What else a finding may have been blamed on, beside its nodes and racks.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Suspects {
+    pub changes: BTreeSet<Vec<Version>>,
+    /// Those of its one node.
+    pub gpus: Vec<String>,
+}
+
 /// The ids under which the same trouble may have been reported on less evidence.
-pub(super) fn former(claims: &[Claim<'_>]) -> BTreeSet<String> {
-    let (kind, culprit) = (claims[0].kind, &claims[0].culprit);
-    let units: BTreeMap<_, _> =
-        claims.iter().flat_map(|claim| &claim.affected).map(|&unit| (unit.id, unit)).collect();
-    let mut ids = BTreeSet::from([of(kind, &Culprit::Unknown)]);
-    let mut suspects: BTreeSet<Vec<Target<'_>>> = BTreeSet::new();
-    for unit in units.into_values() {
-        ids.insert(of(kind, &Culprit::Node(unit.name())));
-        ids.extend(unit.node.rack().map(|rack| of(kind, &Culprit::Rack(rack))));
-        if let Culprit::Node(node) = culprit {
-            ids.extend(
-                unit.track.gpus.iter().map(|gpu| of(kind, &Culprit::Gpu { node, uuid: &gpu.uuid })),
-            );
-        }
-        if let ([.., from, to], false) =
-            (&unit.track.epochs[..], matches!(culprit, Culprit::Upgrade(_)))
-        {
-            let latest = Step::new(unit, 1, to.start, &from.versions, &to.versions);
-            suspects.insert(latest.changes().collect());
-        }
+pub(super) fn former(finding: &Finding, suspects: &Suspects) -> Vec<String> {
+    let kind = finding.kind;
+    let mut ids = vec![id(kind, ["unknown"])];
+    for node in &finding.nodes {
+        ids.push(id(kind, ["node", node]));
+        ids.extend(suspects.gpus.iter().map(|uuid| id(kind, ["gpu", node, uuid])));
     }
-    if let Culprit::Upgrade(blame) = culprit {
-        suspects.insert(blame.targets.clone());
-        suspects.extend(claims[0].steps.iter().map(|step| step.changes().collect()));
-    }
-    for targets in suspects {
-        ids.insert(of_upgrade(kind, &targets));
-        ids.extend(targets.chunks(1).map(|alone| of_upgrade(kind, alone)));
-        for chosen in
-            (1..1 << MOST_COMBINED.min(targets.len())).filter(|_| targets.len() <= MOST_COMBINED)
-        {
-            let some = targets.iter().enumerate().filter(|(at, _)| chosen >> at & 1 == 1);
-            ids.insert(of_upgrade(kind, &Vec::from_iter(some.map(|(_, &target)| target))));
+    ids.extend(finding.racks.iter().map(|rack| id(kind, ["rack", rack])));
+    for versions in &suspects.changes {
+        ids.push(of_upgrade(kind, versions));
+        ids.extend(versions.iter().map(|alone| of_upgrade(kind, [alone])));
+        for chosen in 1..if versions.len() <= MOST_COMBINED { 1 << versions.len() } else { 0 } {
+            let some = versions.iter().enumerate().filter(|(at, _)| chosen >> at & 1 == 1);
+            ids.push(of_upgrade(kind, some.map(|(_, version)| version)));
         }
     }
     ids

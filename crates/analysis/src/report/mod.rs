@@ -1,77 +1,74 @@
-//! Gathers the detectors' claims into findings: one for each culprit and kind of harm.
+//! Gathers claims into findings, one for each culprit and kind of harm, and lays the
+//! acknowledgements over them.
 
 mod claim;
 mod ids;
+mod row;
 mod wording;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::OnceLock,
 };
 
-pub(super) use claim::{Claim, Culprit, MOST_ROWS, Row, Shift};
-use gpuvitals_model::finding::{
-    Acknowledgement, CaseEffect, Cause, Change, Evidence, Finding, Standing,
-};
-pub(super) use wording::list;
+use gpuvitals_model::finding::{Acknowledgement, CaseEffect, Cause, Evidence, Finding, Standing};
 
-use super::{
+use self::ids::Suspects;
+pub(crate) use self::{
+    claim::{Claim, Culprit},
+    row::{MOST_ROWS, Move, Row, Seen},
+    wording::list,
+};
+use crate::{
     clock::timestamp,
-    fleet::{Fleet, Unit, count_nodes, group_by, names},
+    history::{History, Stay, count_nodes, group_by, names},
     stats::percent,
 };
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Report {
+#[derive(Debug, Default)]
+pub(crate) struct Report {
     /// The most pressing first.
     pub findings: Vec<Finding>,
+    /// By id: the rows of the finding's evidence, and what else it may have been blamed on.
+    details: HashMap<String, (Vec<Row>, Suspects)>,
     /// The id that each former id now stands for.
-    successors: BTreeMap<String, String>,
+    successors: OnceLock<HashMap<String, String>>,
 }
 
 impl Report {
-    pub(super) fn of<'a>(
-        fleet: &Fleet<'a>,
-        claims: Vec<Claim<'a>>,
+    pub(crate) fn of<'c>(
+        history: &History,
+        claims: impl IntoIterator<Item = &'c Claim>,
         acknowledgements: &[Acknowledgement],
     ) -> Self {
-        let mut found = Vec::new();
+        let mut report = Self::default();
         for (id, mut claims) in group_by(claims, |claim| ids::of(claim.kind, &claim.culprit)) {
             claims.sort_by(|a, b| {
-                let size = |claim: &Claim<'_>| claim.effect.map_or(0.0, |effect| effect.median);
-                let reach = |claim: &Claim<'a>| {
-                    (claim.standing, Reverse(claim.affected.len()), claim.case, claim.event)
-                };
-                let past = |claim: &Claim<'_>| claim.standing == Standing::Recovered;
-                past(a)
-                    .cmp(&past(b))
+                let size = |claim: &Claim| claim.effect.map_or(0.0, |effect| effect.median);
+                let reach =
+                    |it: &'c Claim| (it.standing, Reverse(it.affected.len()), &it.case, it.event);
+                let is_past = |claim: &Claim| claim.standing == Standing::Recovered;
+                is_past(a)
+                    .cmp(&is_past(b))
                     .then(size(b).total_cmp(&size(a)))
                     .then(reach(a).cmp(&reach(b)))
             });
-            found.push((finding(fleet, id, &claims), ids::former(&claims)));
+            let mut rows = claims[0].rows.clone();
+            rows.sort_by(|a, b| (a.role, &a.node).cmp(&(b.role, &b.node)));
+            report.findings.push(finding(history, id.clone(), &claims, &rows));
+            report.details.insert(id, (rows, suspects(history, &claims)));
         }
-        let urgency = |finding: &Finding| {
-            (!finding.needs_attention(), finding.cause, finding.kind, finding.status, finding.since)
-        };
-        found.sort_by_key(|(finding, _)| urgency(finding));
+        let urgency =
+            |it: &Finding| (!it.needs_attention(), it.cause, it.kind, it.status, it.since);
+        report.findings.sort_by_key(urgency);
 
-        let mut report = Self::default();
-        for (finding, former) in found {
-            for id in former {
-                report.successors.entry(id).or_insert_with(|| finding.id.clone());
-            }
-            report.findings.push(finding);
-        }
         let mut oldest_first = Vec::from_iter(acknowledgements);
-        oldest_first.sort_by_key(|&acknowledgement| {
-            (acknowledgement.time, &acknowledgement.finding, &acknowledgement.note)
-        });
-        for acknowledgement in oldest_first {
-            let place = report.place_of(&acknowledgement.finding);
-            if let Some(finding) = place
-                .map(|at| &mut report.findings[at])
-                .filter(|finding| acknowledgement.covers(finding))
-            {
+        oldest_first.sort_by_key(|&it| (it.time, &it.finding, &it.note));
+        let places = Vec::from_iter(oldest_first.iter().map(|it| report.place_of(&it.finding)));
+        for (acknowledgement, place) in oldest_first.into_iter().zip(places) {
+            let finding = place.map(|at| &mut report.findings[at]);
+            if let Some(finding) = finding.filter(|finding| acknowledgement.covers(finding)) {
                 finding.acknowledged = Some(acknowledgement.clone());
             }
         }
@@ -79,92 +76,114 @@ impl Report {
         report
     }
 
-    pub(super) fn place_of(&self, id: &str) -> Option<usize> {
+    pub(crate) fn place_of(&self, id: &str) -> Option<usize> {
         let exactly = |id: &str| self.findings.iter().position(|finding| finding.id == id);
-        exactly(id).or_else(|| exactly(self.successors.get(id)?))
+        let successors = || {
+            let mut successors = HashMap::new();
+            for finding in self.findings.iter().rev() {
+                let former = ids::former(finding, &self.details[&finding.id].1);
+                successors.extend(former.into_iter().map(|former| (former, finding.id.clone())));
+            }
+            successors
+        };
+        exactly(id).or_else(|| exactly(self.successors.get_or_init(successors).get(id)?))
+    }
+
+    /// In the order of the finding's evidence.
+    pub(crate) fn rows(&self, id: &str) -> &[Row] {
+        self.details.get(id).map_or(&[], |(rows, _)| rows)
     }
 }
 
-/// `claims` are about one culprit and kind, the worst first.
-fn finding<'a>(fleet: &Fleet<'a>, id: String, claims: &[Claim<'a>]) -> Finding {
-    let worst = &claims[0];
-    let mut seen = HashSet::new();
-    let affected = claims.iter().flat_map(|claim| claim.affected.iter().copied());
-    let units: Vec<&Unit<'a>> = affected.filter(|unit| seen.insert(unit.id)).collect();
-    let names = |name: fn(&Unit<'a>) -> &'a str| names(units.iter().map(|unit| name(unit)));
-    let events: BTreeSet<_> = claims.iter().filter_map(|claim| claim.event).collect();
-    let mut listed = HashSet::new();
-    let cases: Vec<CaseEffect> = (claims.iter())
-        .filter_map(|claim| {
-            Some(CaseEffect {
-                case: claim.case.filter(|&case| listed.insert(case))?.clone(),
-                effect_pct: claim.effect.map(|effect| percent(effect.median)),
-                interval_pct: claim.effect.map(|effect| effect.interval_pct()),
-                nodes: count_nodes(claim.affected.iter().copied()) as u32,
-            })
-        })
-        .collect();
+fn stays<'h>(history: &'h History, claim: &Claim) -> impl Iterator<Item = Stay<'h>> {
+    claim.affected.iter().map(|&(id, _)| history.stay(id))
+}
 
-    let (cause, gpus) = match worst.culprit {
-        Culprit::Upgrade(_) => (Cause::Upgrade, None),
-        Culprit::Gpu { uuid, .. } => (Cause::Gpu, Some(uuid.to_owned())),
+fn suspects(history: &History, claims: &[&Claim]) -> Suspects {
+    let mut changes = BTreeSet::from_iter(claims.iter().flat_map(|claim| &claim.suspects).cloned());
+    let mut gpus = Vec::new();
+    match &claims[0].culprit {
+        Culprit::Upgrade { versions, .. } => _ = changes.insert(versions.clone()),
+        culprit => {
+            for stay in stays(history, claims[0]).take(MOST_ROWS) {
+                let latest = stay
+                    .earlier()
+                    .next()
+                    .map(|it| stay.versions.changes_from(&it.versions).cloned().collect());
+                changes.extend(latest);
+                let current =
+                    stay.unit.current.as_ref().filter(|_| matches!(culprit, Culprit::Node(_)));
+                gpus.extend(current.into_iter().flat_map(|current| current.uuids.clone()));
+            }
+        }
+    }
+    Suspects { changes, gpus }
+}
+
+/// `claims` are about one culprit and kind, the worst first.
+fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Finding {
+    let worst = claims[0];
+    let mut seen = rustc_hash::FxHashSet::default();
+    let affected = claims.iter().flat_map(|claim| stays(history, claim));
+    let units = Vec::from_iter(affected.filter(|stay| seen.insert(stay.id.unit)));
+    let events = BTreeSet::from_iter(claims.iter().filter_map(|claim| claim.event));
+    let mut listed = HashSet::new();
+    let cases = Vec::from_iter(claims.iter().filter_map(|claim| {
+        Some(CaseEffect {
+            case: claim.case.as_ref().filter(|&case| listed.insert(case))?.clone(),
+            effect_pct: claim.effect.map(|effect| percent(effect.median)),
+            interval_pct: claim.effect.map(|effect| effect.interval_pct()),
+            nodes: count_nodes(stays(history, claim)) as u32,
+        })
+    }));
+
+    let (cause, gpu) = match &worst.culprit {
+        Culprit::Upgrade { .. } => (Cause::Upgrade, None),
+        Culprit::Gpu { uuid, .. } => (Cause::Gpu, Some(uuid.clone())),
         Culprit::Node(_) => (Cause::Node, None),
         Culprit::Rack(_) => (Cause::Rack, None),
         Culprit::Unknown => (Cause::Unknown, None),
     };
     let status = claims.iter().map(|claim| claim.standing).fold(worst.standing, Standing::min);
-    let most = |count: fn(&Claim<'a>) -> usize| claims.iter().map(count).max().unwrap_or(0) as u32;
-    let reached =
-        if cause == Cause::Upgrade { count_nodes(units.iter().copied()) as u32 } else { 0 };
-    let mut rows: Vec<_> = worst.rows.iter().map(Row::spell).collect();
-    rows.sort_by(|a, b| (a.role, &a.node).cmp(&(b.role, &b.node)));
+    let most =
+        |count: fn(&Claim) -> usize| claims.iter().map(|it| count(it)).max().unwrap_or(0) as u32;
+    let nodes = names(units.iter().map(|stay| &*stay.node.profile.name));
+    let message = worst.fault.iter().filter(|fault| !fault.message.is_empty());
+    let reported = message.map(|fault| format!("As a node reported it: {}", fault.message));
+    let notes = worst.notes.iter().cloned().chain(reported).collect();
     let mut finding = Finding {
-        changes: changes(fleet, &worst.culprit, &seen),
-        gpu_models: names(|unit| &unit.track.model),
-        stacks: names(|unit| &unit.track.stack),
+        changes: BTreeSet::from_iter(claims.iter().flat_map(|it| &it.changes))
+            .into_iter()
+            .cloned()
+            .collect(),
+        gpu_models: names(units.iter().map(|stay| stay.unit.cohort.model.as_str())),
+        stacks: names(units.iter().map(|stay| stay.unit.cohort.stack.as_str())),
         cases: cases.iter().map(|effect| effect.case.clone()).collect(),
-        nodes: names(Unit::name),
         effect_pct: worst.effect.map(|effect| percent(effect.median)),
         interval_pct: worst.effect.map(|effect| effect.interval_pct()),
-        gpus: Vec::from_iter(gpus),
-        racks: names(|unit| unit.node.rack().unwrap_or_default()),
+        gpus: Vec::from_iter(gpu),
+        racks: names(
+            units.iter().filter_map(|stay| Some(stay.node.profile.rack.as_ref()?.as_str())),
+        ),
         events: events.into_iter().map(|(kind, code)| format!("{} {code}", kind.title())).collect(),
-        class: worst.fault.and_then(|fault| fault.class),
+        class: worst.fault.as_ref().and_then(|fault| fault.class),
         since: claims.iter().map(|claim| timestamp(claim.since)).min(),
-        upgraded_nodes: most(|claim| claim.upgraded).max(reached),
+        upgraded_nodes: if cause == Cause::Upgrade {
+            most(|it| it.upgraded).max(nodes.len() as u32)
+        } else {
+            0
+        },
         control_nodes: most(|claim| claim.controls),
-        reproduce: wording::reproduce(worst),
-        simulated: units.iter().any(|unit| unit.node.simulated),
-        evidence: Some(Evidence { notes: notes(worst), cases, nodes: rows }),
+        reproduce: wording::reproduce(
+            worst,
+            stays(history, worst).map(|it| it.unit.cohort.stack.as_str()).min(),
+        ),
+        simulated: units.iter().any(|stay| stay.node.is_simulated),
+        evidence: Some(Evidence { notes, cases, nodes: rows.iter().map(Row::spell).collect() }),
+        nodes,
         ..Finding::new(id, cause, worst.kind, status)
     };
     finding.summary = wording::summary(&finding, worst);
     finding.advice = wording::advice(&finding, worst);
     finding
-}
-
-fn notes(worst: &Claim<'_>) -> Vec<String> {
-    let message = worst.fault.filter(|fault| !fault.message.is_empty());
-    let reported = message.map(|fault| format!("As a node reported it: {}", fault.message));
-    worst.notes.iter().cloned().chain(reported).collect()
-}
-
-/// Each blamed version, once for every version that the affected units came to it from.
-fn changes<'a>(fleet: &Fleet<'a>, culprit: &Culprit<'a>, affected: &HashSet<usize>) -> Vec<Change> {
-    let Culprit::Upgrade(blame) = culprit else { return Vec::new() };
-    let mut changes = Vec::new();
-    for &target in &blame.targets {
-        let steps = fleet.steps(target);
-        let any_own = steps.iter().any(|step| affected.contains(&step.unit.id));
-        let steps = steps.iter().filter(|step| !any_own || affected.contains(&step.unit.id));
-        let origins: BTreeSet<&String> =
-            steps.filter_map(|step| step.from.get(target.component)).collect();
-        let change = |from: &String| Change {
-            component: target.component.into(),
-            from: from.clone(),
-            to: target.to.into(),
-        };
-        changes.extend(origins.into_iter().map(change));
-    }
-    changes
 }

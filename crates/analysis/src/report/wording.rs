@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use gpuvitals_model::{
-    Blame as Side,
+    Blame, component,
     finding::{Finding, Kind, Standing},
     text::count,
 };
 
-use super::claim::{Claim, Culprit};
-use crate::{blame::Blame, summary::SELF_TEST};
+use super::{Claim, Culprit};
+use crate::{
+    signal::Signal,
+    summary::CheckKind,
+    version::{SELF_TEST, Version},
+};
 
 /// `a`, `a and b`, `a, b and c`.
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>, conjunction: &str) -> String {
@@ -28,7 +32,7 @@ fn origins(finding: &Finding) -> BTreeMap<(&str, &str), String> {
         .collect()
 }
 
-pub(super) fn summary(finding: &Finding, worst: &Claim<'_>) -> String {
+pub(super) fn summary(finding: &Finding, worst: &Claim) -> String {
     let cases = count(finding.cases.len(), "case");
     let size = finding.effect_pct.unwrap_or_default();
     let size = format!("{}{size:.1}%", if finding.cases.len() > 1 { "up to " } else { "" });
@@ -36,6 +40,16 @@ pub(super) fn summary(finding: &Finding, worst: &Claim<'_>) -> String {
         Kind::Slower => format!("{size} slower in {cases}"),
         Kind::MoreMemory => format!("{size} more memory in {cases}"),
         Kind::WrongResult => format!("wrong results in {cases}"),
+        Kind::Failure if is_absence(worst) => format!("{cases} no longer measured"),
+        Kind::Failure
+            if worst
+                .signal
+                .as_ref()
+                .and_then(Signal::probe)
+                .is_some_and(|it| *it.check == CheckKind::AllGpus) =>
+        {
+            "a GPU is missing from its runs".into()
+        }
         Kind::Failure => {
             let how = finding.class.map_or("unsupported".into(), |class| class.to_string());
             if finding.cases.is_empty() {
@@ -49,8 +63,8 @@ pub(super) fn summary(finding: &Finding, worst: &Claim<'_>) -> String {
         Kind::NumericsChanged => format!("different output bits, still correct, in {cases}"),
     };
     let nodes = count(finding.nodes.len(), "node");
-    match worst.culprit {
-        Culprit::Upgrade(_) => {
+    match &worst.culprit {
+        Culprit::Upgrade { .. } => {
             let changes = origins(finding)
                 .into_iter()
                 .map(|((name, to), from)| format!("{name} {from} to {to}"));
@@ -64,36 +78,47 @@ pub(super) fn summary(finding: &Finding, worst: &Claim<'_>) -> String {
     }
 }
 
-pub(super) fn advice(finding: &Finding, worst: &Claim<'_>) -> String {
+pub(super) fn advice(finding: &Finding, worst: &Claim) -> String {
     let mut advice = match &worst.culprit {
-        Culprit::Upgrade(blame) => for_upgrade(finding, blame),
+        Culprit::Upgrade { versions, is_combination } => {
+            for_upgrade(finding, versions, *is_combination)
+        }
         _ if finding.status == Standing::Recovered => {
             vec!["It passes again. Look into it if it comes back.".into()]
         }
         culprit => vec![for_place(finding.kind, culprit, worst)],
     };
     let from_the_node =
-        worst.fault.map(|fault| fault.advice.clone()).filter(|advice| !advice.is_empty());
+        worst.fault.as_ref().map(|fault| fault.advice.clone()).filter(|advice| !advice.is_empty());
     advice.extend(from_the_node.filter(|_| finding.status != Standing::Recovered));
     advice.join(" ")
 }
 
-fn for_upgrade(finding: &Finding, blame: &Blame<'_>) -> Vec<String> {
-    let new = list(&blame.targets, "with");
+fn is_absence(claim: &Claim) -> bool {
+    matches!(claim.signal, Some(Signal::Absence(_)))
+}
+
+fn for_upgrade(finding: &Finding, versions: &[Version], is_combination: bool) -> Vec<String> {
+    let new = list(versions, "with");
     let old =
         list(origins(finding).into_iter().map(|((name, _), from)| format!("{name} {from}")), "and");
     let mut advice = vec![match (finding.status, finding.kind) {
         (_, Kind::NumericsChanged) => format!("Nothing is wrong, and the rollout may go on. Tell those who need bit-for-bit repeatable results that {new} changes them."),
-        _ if blame.targets.iter().all(|target| target.component == SELF_TEST) => "The self-tests themselves changed, so no driver or library is blamed. Run the case with the previous release of gpuvitals to see whether the trouble is new or newly found.".into(),
+        _ if versions.iter().all(|version| *version.component == SELF_TEST) => "The self-tests themselves changed, so no driver or library is blamed. Run the case with the previous release of gpuvitals to see whether the trouble is new or newly found.".into(),
         (Standing::Recovered, _) => format!("The nodes have recovered. {new} stays barred until this finding is acknowledged."),
         (_, Kind::WrongResult) => format!("Stop the rollout and go back to {old}. Treat what jobs have computed on {new} as suspect."),
         (_, Kind::Slower | Kind::MoreMemory) => format!("Pause the rollout and go back to {old}, or accept the cost with `gpuvitals acknowledge {} --note ...`.", finding.id),
         (_, Kind::Silent) => format!("Stop the rollout, read the consoles of these nodes, and go back to {old}."),
         _ => format!("Stop the rollout and go back to {old}."),
     }];
-    if blame.needed_together.len() == blame.targets.len() {
+    let breaks = matches!(finding.kind, Kind::WrongResult | Kind::Failure)
+        && finding.status != Standing::Recovered;
+    if breaks && versions.iter().any(|version| component::is_node_wide(&version.component)) {
+        advice.push("Every job on these nodes runs it, so roll them back or drain them.".into());
+    }
+    if is_combination {
         advice.push("Each change is harmless alone and only the combination fails, so undoing one is enough.".into());
-    } else if let [first, rest @ ..] = &blame.targets[..]
+    } else if let [first, rest @ ..] = versions
         && !rest.is_empty()
     {
         advice.push(format!("The data cannot tell these changes apart. To split them, give a few nodes {first} without {}, and a few the reverse.", list(rest, "or")));
@@ -108,17 +133,22 @@ fn for_upgrade(finding: &Finding, blame: &Blame<'_>) -> Vec<String> {
     advice
 }
 
-fn for_place(kind: Kind, culprit: &Culprit<'_>, worst: &Claim<'_>) -> String {
-    let software =
-        worst.fault.is_some_and(|fault| fault.blame == Side::Stack || fault.class.is_none());
+fn for_place(kind: Kind, culprit: &Culprit, worst: &Claim) -> String {
+    let software = worst
+        .fault
+        .as_ref()
+        .is_some_and(|fault| fault.blame == Blame::Stack || fault.class.is_none());
     match (culprit, kind) {
-        (Culprit::Gpu { .. }, Kind::Slower) => "Its siblings have not slowed. Check its clocks, power limit and cooling; drain the node and reset the GPU, and replace it if it stays slow.",
+        _ if is_absence(worst) => "Find out why it is skipped or left out. If that is on purpose, acknowledge this finding, and the gate stops waiting for it.",
+        (Culprit::Unknown, _) if worst.signal.is_some() => "The data cannot show whether the version or something else is behind it. Roll a few of these nodes back to find out, or acknowledge this finding to let the rollout go on.",
+        (Culprit::Node(_), Kind::Xid) => "Like nodes do not log it this often. Drain the node and have its GPUs checked.",
+        (Culprit::Gpu { .. }, Kind::Slower) => "Its siblings are faster. Check its clocks, power limit and cooling; drain the node and reset the GPU, and replace it if it stays slow.",
         (Culprit::Gpu { .. }, _) => "Drain the node and reset the GPU. Replace it if it fails again.",
-        (Culprit::Node(_), Kind::Slower) => "Like nodes on the same versions have not slowed. Check its fans, power limits and clocks, and what else runs on it.",
+        (Culprit::Node(_), Kind::Slower) => "Like nodes on the same versions are faster. Check its fans, power limits and clocks, and what else runs on it.",
         (Culprit::Node(_), Kind::Silent) => "Check that the node is up and its agent is running, or retire it.",
         (Culprit::Node(_), _) if software => "No version change explains it, but it looks like software. Compare this node's stack with a healthy one's (`gpuvitals inventory`) before draining it.",
         (Culprit::Node(_), _) => "No upgrade explains it. Drain the node, read its kernel log and reboot it.",
-        (Culprit::Rack(_), Kind::Slower) => "Nodes elsewhere with the same versions have not slowed. Check the rack's cooling and power.",
+        (Culprit::Rack(_), Kind::Slower) => "Nodes elsewhere with the same versions are faster. Check the rack's cooling and power.",
         (Culprit::Rack(_), _) => "Nodes elsewhere are fine. Check the rack's power and network.",
         (_, Kind::Slower) => "No version change explains it. Look for what these nodes share: the hall's cooling, a power cap, a setting that is not tracked.",
         (_, Kind::Silent) => "No version change explains it. Check the network between these nodes and the collector.",
@@ -128,20 +158,19 @@ fn for_place(kind: Kind, culprit: &Culprit<'_>, worst: &Claim<'_>) -> String {
 }
 
 /// A `check` of the worst case. An imported case cannot be run.
-pub(super) fn reproduce(worst: &Claim<'_>) -> Option<String> {
+pub(super) fn reproduce(worst: &Claim, stack: Option<&str>) -> Option<String> {
     if matches!(worst.kind, Kind::Silent | Kind::Xid)
-        || worst.case.is_some_and(|name| name.case().is_none())
+        || worst.case.as_ref().is_some_and(|name| name.case().is_none())
     {
         return None;
     }
-    let stack = worst
-        .affected
-        .iter()
-        .map(|unit| unit.track.stack.as_str())
-        .min()
-        .filter(|stack| !stack.is_empty());
-    let gpu = if let Culprit::Gpu { uuid, .. } = worst.culprit { Some(uuid) } else { None };
-    let flags = [("stack", stack), ("gpu", gpu), ("case", worst.case.map(|name| &**name))];
+    let gpu =
+        if let Culprit::Gpu { uuid, .. } = &worst.culprit { Some(uuid.as_str()) } else { None };
+    let flags = [
+        ("stack", stack.filter(|it| !it.is_empty())),
+        ("gpu", gpu),
+        ("case", worst.case.as_deref()),
+    ];
     let flags =
         flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", quoted(value?))));
     Some(format!("gpuvitals check{}", String::from_iter(flags)))

@@ -1,147 +1,200 @@
-//! Cuts a track's runs into epochs: stretches in which no version changed. A component that a run
-//! does not mention keeps the version that it last had.
+//! What is kept of a track's past. An [`Epoch`] is a stay on one set of versions, and a [`Cut`] is
+//! the medians and counts of the runs around one moment. Neither changes once its runs are over.
 
-use gpuvitals_model::{Class, Origin, Outcome, Run, Versions, compare_versions, component};
+use gpuvitals_model::{CaseName, finding::Kind};
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::VersionSet;
-use crate::clock::Tick;
+use super::{Trouble, Windows};
+use crate::{
+    clock::{DAY, Tick},
+    stats::Coarse,
+    version::{Name, VersionSet},
+};
 
-/// The component under which the self-tests' own revision is followed.
-pub(crate) const SELF_TEST: &str = "self-test";
-/// A new version that is first stated this few runs after a change may have come with it.
-const RUNS_OF_DOUBT: u32 = 3;
+/// Nodes that are alike but for their versions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Cohort {
+    pub stack: Name,
+    pub model: Name,
+}
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Something that passes or fails in a run.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum CheckKind {
+    /// The node has its driver and all its GPUs.
+    Driver,
+    /// The stack's libraries load and belong together.
+    Libraries,
+    /// Nothing but a job kept the tests from running.
+    Testable,
+    /// An imported run names as many GPUs as usual.
+    AllGpus,
+    Case(CaseName),
+}
+
+pub(crate) type Check = ArcIntern<CheckKind>;
+
+impl CheckKind {
+    pub(crate) fn case(&self) -> Option<&CaseName> {
+        if let Self::Case(name) = self { Some(name) } else { None }
+    }
+}
+
+/// A check's place in a track and its cuts. A sweep's shape, and a check that is no case, gets one
+/// only once it fails. Until then it has passed whenever its sweep, or the track, was run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Column {
+    pub check: Check,
+    pub sweep: Option<Check>,
+    /// Its costs are the inverse of a throughput, not seconds.
+    pub is_throughput: bool,
+}
+
+/// Something of which less is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Metric {
+    Time,
+    Memory,
+}
+
+impl Metric {
+    pub(crate) const ALL: [Self; 2] = [Self::Time, Self::Memory];
+
+    /// Smaller rises are not held against an upgrade: a reboot alone can cost as much.
+    pub(crate) fn margin(self) -> f32 {
+        [0.005, 0.05][self as usize]
+    }
+
+    /// The least rise that counts as harm to one node.
+    pub(crate) fn limit(self) -> f32 {
+        [0.03, 0.1][self as usize]
+    }
+
+    pub(crate) fn kind(self) -> Kind {
+        [Kind::Slower, Kind::MoreMemory][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Epoch {
     pub versions: VersionSet,
     /// The times of its first and last run. The next epoch starts strictly later.
     pub start: Tick,
     pub end: Tick,
+    /// The time of its second run, or 0.
+    pub second_run: Tick,
+    /// Runs that tested something. None, if the node has only announced these versions.
     pub runs: u32,
-    /// Runs in which something passed or failed.
-    pub tested_runs: u32,
-    /// Full runs in which something was timed.
-    pub measured_runs: u32,
-    /// The fewest and the most GPUs that one of its imported runs named.
-    pub gpus_named: Option<(u8, u8)>,
-    /// Components that none of its runs has mentioned, so their versions are only carried over.
-    assumed: Vec<String>,
-    /// A run would have mentioned the optional components, had they been set.
-    exhaustive: bool,
+    /// Full runs in which something was timed, and in which something passed.
+    pub measured_runs: u16,
+    pub passed_runs: u16,
+    /// The usual time between the latest runs, at its longest.
+    pub pause: Tick,
+    /// The latest runs kept to a schedule.
+    pub is_steady: bool,
+    /// It began with GPUs that the track had never seen, so it cannot be compared with its past.
+    pub has_new_gpus: bool,
+    /// Hashes of the shapes that its latest sweeps did not run, ascending.
+    pub unreached: ArcIntern<Vec<u32>>,
+    /// Its last runs, and as `early` its first.
+    pub cut: Cut,
 }
 
 impl Epoch {
-    /// The usual time between its runs.
-    pub(crate) fn cadence(&self) -> Option<Tick> {
-        (self.end - self.start).checked_div(self.runs - 1)
+    pub(super) fn hash(shape: &CaseName) -> u32 {
+        xxh3_64(shape.as_bytes()) as u32
     }
 
-    pub(super) fn count_gpus(&mut self, named: usize) {
-        let named = u8::try_from(named).unwrap_or(u8::MAX);
-        let (fewest, most) = self.gpus_named.unwrap_or((named, named));
-        self.gpus_named = Some((fewest.min(named), most.max(named)));
+    pub(crate) fn has_reached(&self, shape: &CaseName) -> bool {
+        self.unreached.binary_search(&Self::hash(shape)).is_err()
     }
 }
 
-/// Where a run belongs.
-#[derive(Clone, Copy)]
-pub(super) struct Moment {
-    pub epoch: usize,
-    pub time: Tick,
-    /// The run left a component out, so it may have been the first on a new version.
-    pub versions_in_doubt: bool,
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cut {
+    /// All the track's runs before it.
+    pub runs_before: u32,
+    pub runs: Counts,
+    /// By column, as far as there were columns.
+    pub cases: Box<[CaseCut]>,
+    /// By column, or empty. Like nodes need the very same memory, so they share this.
+    pub memory: ArcIntern<Vec<Windows>>,
+    /// Of the columns that failed.
+    pub failures: Box<[Failures]>,
 }
 
-/// Extends the last epoch with `run`, or starts the next.
-pub(super) fn enter(epochs: &mut Vec<Epoch>, run: &Run, time: Tick, origin: Origin) -> Moment {
-    let exhaustive = origin != Origin::Import && !run.libraries.is_empty();
-    let stated = stated_versions(run, epochs.last(), exhaustive);
-    for (name, _) in stated.iter().filter(|(name, _)| when_absent(name).is_some()) {
-        for earlier in epochs.iter_mut().filter(|earlier| earlier.exhaustive) {
-            if !earlier.versions.contains_key(name) {
-                earlier.versions.set(name, when_absent(name).unwrap_or_default());
-            }
+impl Cut {
+    pub(crate) fn windows(&self, column: usize, metric: Metric) -> Option<&Windows> {
+        match metric {
+            Metric::Time => self.cases.get(column).map(|case| &case.time),
+            Metric::Memory => self.memory.get(column),
         }
     }
 
-    let versions = epochs.last().map(|last| last.versions.clone()).unwrap_or_default();
-    let differs =
-        |name: &str| versions.get(name).zip(stated.get(name)).is_some_and(|(a, b)| a != b);
-    let came_unseen = |name: &String| {
-        epochs.last().is_some_and(|last| last.runs <= RUNS_OF_DOUBT && last.assumed.contains(name))
-    };
-    let changed = stated.keys().any(|name| differs(name) && !came_unseen(name));
-    let assumed: Vec<String> =
-        versions.keys().filter(|&name| !stated.contains_key(name)).cloned().collect();
-    let versions_in_doubt = !assumed.is_empty();
-    let versions = match *versions == stated {
-        true => versions,
-        false => Versions::from_iter((*versions).clone().into_iter().chain(stated)).into(),
-    };
-
-    let time = epochs.last().map_or(time, |last| time.max(last.end.saturating_add(changed.into())));
-    // Changes with no test between them can only be judged together.
-    if changed && epochs.pop_if(|last| last.tested_runs == 0).is_some() {
-        let undone = epochs.last_mut().filter(|last| last.versions == versions);
-        if let Some(last) = undone {
-            (last.end, last.runs) = (time, last.runs + 1);
-            return Moment { epoch: epochs.len() - 1, time, versions_in_doubt };
-        }
-    }
-    match epochs.last_mut().filter(|_| !changed) {
-        Some(last) => {
-            (last.versions, last.end, last.runs) = (versions, time, last.runs + 1);
-            last.exhaustive |= exhaustive;
-            last.assumed.retain(|name| assumed.contains(name));
-        }
-        None => epochs.push(Epoch {
-            versions,
-            start: time,
-            end: time,
-            runs: 1,
-            tested_runs: 0,
-            measured_runs: 0,
-            gpus_named: None,
-            assumed,
-            exhaustive,
-        }),
-    }
-    Moment { epoch: epochs.len() - 1, time, versions_in_doubt }
-}
-
-fn stated_versions(run: &Run, last: Option<&Epoch>, exhaustive: bool) -> Versions {
-    let mut stated = run.versions.clone();
-    stated.retain(|_, version| !version.is_empty());
-    if run.revision.is_known() {
-        stated.insert(SELF_TEST.into(), run.revision.to_string());
-    }
-    for name in last.filter(|_| exhaustive).into_iter().flat_map(|last| last.versions.keys()) {
-        if let Some(meaning) = when_absent(name) {
-            stated.entry(name.clone()).or_insert(meaning.into());
-        }
-    }
-    stated
-}
-
-/// What it means when an agent leaves out a component that it reports only while it is set.
-fn when_absent(name: &str) -> Option<&'static str> {
-    match name {
-        component::LIBCUDA | component::GSP => Some("same as driver"),
-        _ => name.starts_with(component::ENV_PREFIX).then_some("unset"),
+    pub(crate) fn failures(&self, column: usize) -> Option<&Failures> {
+        self.failures.iter().find(|failures| failures.column as usize == column)
     }
 }
 
-/// Whether a newer driver is installed while the old one is still loaded. Such a run tests neither.
-pub(super) fn awaits_reboot(run: &Run) -> bool {
-    let version = |name| run.versions.get(name);
-    let newer = version(component::LIBCUDA)
-        .zip(version(component::DRIVER))
-        .is_some_and(|(library, driver)| compare_versions(library, driver).is_gt());
-    let failures = || run.results.iter().filter_map(|result| result.outcome.failure());
-    newer
-        && !run.results.iter().any(|result| result.outcome == Outcome::Pass)
-        && (run.problems.iter().map(|problem| problem.class))
-            .chain(failures().map(|failure| failure.class))
-            .any(|class| class == Class::DriverMismatch)
+/// How many runs are in each window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counts {
+    /// The latest, less an epoch's early ones once it has six.
+    pub latest: u8,
+    pub early: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CaseCut {
+    pub time: Windows,
+    pub runs: Counts,
+    /// It was in at least half of the track's latest full runs.
+    pub is_regular: bool,
+    /// How far its slowest GPU had fallen behind the others.
+    pub lag: Coarse,
+    /// How long after the epoch's start its time rose to stay, in units of [`Self::DELAY`].
+    pub rose_after: Coarse,
+    pub digest: Digest,
+}
+
+impl CaseCut {
+    pub(crate) const DELAY: f32 = 30.0 * DAY as f32;
+}
+
+/// Which runs of each window failed: a bit a run, the latest lowest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failures {
+    pub column: u32,
+    /// Wrong results, and then other failures.
+    pub latest: [u16; 2],
+    pub early: [u16; 2],
+    /// Only in an epoch's own cut.
+    pub trouble: Option<Trouble>,
+}
+
+/// The output's bits over an epoch, as a short hash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Digest {
+    #[default]
+    Unknown,
+    Once([u8; 2]),
+    Repeated([u8; 2]),
+    Varies,
+}
+
+impl Digest {
+    pub(super) fn and(self, digest: u64) -> Self {
+        let bits = (xxh3_64(&digest.to_le_bytes()) as u16).to_le_bytes();
+        match self {
+            Self::Unknown => Self::Once(bits),
+            Self::Once(known) | Self::Repeated(known) if known == bits => Self::Repeated(bits),
+            _ => Self::Varies,
+        }
+    }
+
+    pub(crate) fn bits(self) -> Option<[u8; 2]> {
+        if let Self::Once(bits) | Self::Repeated(bits) = self { Some(bits) } else { None }
+    }
 }

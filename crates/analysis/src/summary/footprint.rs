@@ -4,7 +4,8 @@ use gpuvitals_model::{Body, EventKind, Outcome, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{NodeSummary, SELF_TEST};
+use super::NodeSummary;
+use crate::version::SELF_TEST;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dimension {
@@ -52,13 +53,14 @@ impl From<&NodeSummary> for Footprint {
     fn from(summary: &NodeSummary) -> Self {
         let mut footprint = Self::default();
         for track in &summary.tracks {
-            footprint.add(Dimension::Stacks, &[&track.stack]);
-            footprint.add_model(&track.model);
-            for case in &track.cases {
-                footprint.add(Dimension::Cases, &[&track.stack, &track.model, &case.name]);
+            let (stack, model) = (&track.cohort.stack, &track.cohort.model);
+            footprint.add(Dimension::Stacks, &[stack]);
+            footprint.add_model(model);
+            for case in track.columns.iter().filter_map(|column| column.check.case()) {
+                footprint.add(Dimension::Cases, &[stack, model, case]);
             }
-            let components = track.epochs.last().into_iter().flat_map(|last| last.versions.keys());
-            for component in components.filter(|component| *component != SELF_TEST) {
+            let components = track.open.versions.iter().map(|version| version.component.as_str());
+            for component in components.filter(|&component| component != SELF_TEST) {
                 footprint.add(Dimension::Components, &[component]);
             }
         }

@@ -11,10 +11,13 @@ pub(crate) struct GpuSet(u64);
 
 impl GpuSet {
     pub(super) const SLOTS: usize = 64;
-    pub(crate) const ALL: Self = Self(u64::MAX);
 
     pub(crate) fn only(slot: usize) -> Self {
         Self(1 << slot)
+    }
+
+    pub(crate) fn holds(self, slot: usize) -> bool {
+        self.0 >> slot & 1 == 1
     }
 
     pub(crate) fn is_empty(self) -> bool {
@@ -30,7 +33,7 @@ impl GpuSet {
     }
 
     pub(crate) fn slots(self) -> impl Iterator<Item = usize> {
-        (0..Self::SLOTS).filter(move |slot| self.0 >> slot & 1 == 1)
+        (0..Self::SLOTS).filter(move |&slot| self.holds(slot))
     }
 }
 

@@ -150,7 +150,7 @@ fn a_revised_kind_leaves_the_baselines_of_other_kinds_alone() {
                 let is_revised = draft.round >= 10;
                 draft.run.revision = if is_revised { "1 x=2" } else { "1" }.parse().unwrap();
                 if is_revised && draft.node == 0 {
-                    draft.slow(30.0, |case, _| case.starts_with(kind));
+                    draft.slow(7.0, |case, _| case.starts_with(kind));
                 }
             });
         }
@@ -197,4 +197,41 @@ fn an_empty_version_does_not_part_changes_that_came_together() {
             draft.run.versions.retain(|name, _| name != "driver" || draft.round != 9);
         });
     });
+}
+
+/// Each run has one of so many versions of cuDNN, as job images bring.
+fn vary_cudnn(lab: &mut Lab, versions: u32) {
+    lab.rounds = 40;
+    lab.effect(move |draft| {
+        let version = format!("9.{}", draft.rng.random_range(0..versions));
+        draft.run.versions.insert("cudnn".into(), version);
+    });
+}
+
+#[test]
+fn a_component_that_differs_from_run_to_run_hides_no_other_change() {
+    for versions in [2, 5, 100_000] {
+        for (pct, expected, verdict) in
+            [(8.0, &[SLOWER][..], Verdict::Stop), (0.0, &[], Verdict::Go)]
+        {
+            let analysis = expect(30, expected, |lab| {
+                vary_cudnn(lab, versions);
+                lab.upgrade(lab.scattered(0..10), 30, "driver", "580");
+                lab.slow_when(pct, upgraded);
+            });
+            assert_eq!(gate(&analysis, "driver", "580"), verdict);
+            assert!(analysis.rollouts().len() <= 8, "{versions}: {}", analysis.rollouts().len());
+        }
+    }
+}
+
+#[test]
+fn one_of_several_versions_that_take_turns_is_blamed_for_what_it_breaks() {
+    let mut lab = Lab::new(0, 10);
+    vary_cudnn(&mut lab, 5);
+    lab.fail_when(Class::WrongResult, |draft| draft.round > 20 && draft.runs("cudnn", "9.3"));
+    assert_eq!(
+        verdicts(&lab.analyse()),
+        ["confirmed upgrade wrong-result [cudnn various to 9.3] [a]"]
+    );
 }

@@ -1,10 +1,8 @@
 //! Failures, wrong results, silence, Xids and changed bits after an upgrade.
 
 use gpuvitals_model::{
-    Body, CaseName, CaseResult, EventKind, GpuEvent, Origin, Problem, Scope, SweepReport,
-    health::HealthReport,
+    CaseName, CaseResult, Origin, Problem, Scope, SweepReport, health::HealthReport,
 };
-use rand::Rng;
 
 use super::*;
 
@@ -194,8 +192,7 @@ fn gpus_that_vanish_from_imported_runs_are_lost_unless_gpus_come_and_go() {
         lab.roll_out(3);
         lab.effect(move |draft| {
             if vanishes(draft) {
-                draft.run.gpus.pop();
-                draft.run.results.retain(|result| result.gpu != Some(3));
+                draft.lose_last_gpu();
             }
         });
     };
@@ -226,37 +223,44 @@ fn a_node_that_announces_a_driver_and_dies_before_its_first_run_counts() {
     let mut lab = Lab::new(0, 10);
     lab.origin = Origin::Agent;
     lab.lives.insert(0, 0..9);
-    let mut summaries = lab.summaries();
+    let mut collector = lab.collect();
     let mut report = lab.records(0).remove(0);
     report.time = Lab::time(9, 0);
     report.body = Body::Health(HealthReport {
         versions: [("driver".into(), "580".into())].into(),
         concerns: vec![],
     });
-    summaries[0].observe(&report).unwrap();
+    collector.add(report);
     assert_eq!(
-        verdicts(&Analysis::of(&summaries, &[], lab.end())),
+        verdicts(&collector.analyse(lab.end())),
         ["suspected upgrade silent [driver 570 to 580] []"]
     );
 }
 
-pub(super) fn log_xids(lab: &mut Lab, chance: impl Fn(&Draft) -> f64 + 'static) {
-    lab.effect(move |draft| {
-        let chance = chance(draft);
-        if draft.rng.random_bool(chance) {
-            let (gpu, gpu_model, message) = Default::default();
-            let versions = draft.run.versions.clone();
-            draft.others.push(Body::Event(GpuEvent {
-                kind: EventKind::Xid,
-                code: 119,
-                count: 1,
-                gpu,
-                gpu_model,
-                message,
-                versions,
-            }));
-        }
-    });
+#[test]
+fn a_driver_that_breaks_nvml_is_blamed_and_stays_so_after_the_rollback() {
+    for (back, status) in [(16, "confirmed"), (12, "recovered")] {
+        let analysis =
+            expect(30, &[&format!("{status} upgrade failure [driver 570 to 580] []")], |lab| {
+                lab.origin = Origin::Agent;
+                lab.roll_out(3);
+                lab.upgrade(lab.scattered(0..3), back, "driver", "570");
+                lab.effect(|draft| {
+                    if upgraded(draft) {
+                        let ((message, advice), class) =
+                            (Default::default(), Class::LibraryMissing);
+                        (draft.run.gpus, draft.run.results) = Default::default();
+                        draft.run.problems.push(Problem {
+                            scope: Scope::Untested,
+                            class,
+                            message,
+                            advice,
+                        });
+                    }
+                });
+            });
+        assert_eq!(gate(&analysis, "driver", "580"), Verdict::Stop);
+    }
 }
 
 #[test]
@@ -265,13 +269,13 @@ fn xids_count_by_node() {
         let analysis =
             expect(80, &[&format!("{status} upgrade xid [driver 570 to 580] []")], |lab| {
                 lab.roll_out(changed);
-                log_xids(lab, |draft| if upgraded(draft) { 0.2 } else { 0.002 });
+                lab.log_xids(119, |draft| if upgraded(draft) { 0.2 } else { 0.002 });
             });
         assert_eq!(analysis.findings()[0].events, ["Xid 119"]);
     }
-    expect(80, &[], |lab| {
+    expect(80, &["confirmed node xid [] []"], |lab| {
         lab.roll_out(5);
-        log_xids(lab, |draft| if upgraded(draft) && draft.node == 0 { 1.0 } else { 0.01 });
+        lab.log_xids(119, |draft| if upgraded(draft) && draft.node == 0 { 1.0 } else { 0.01 });
     });
 }
 
@@ -291,7 +295,7 @@ fn the_evidence_of_a_failure_or_an_xid_lists_controls() {
     assert_eq!(rows(failure), ["3 affected fail", "17 control pass"]);
     let xid = expect(80, &["confirmed upgrade xid [driver 570 to 580] []"], |lab| {
         lab.roll_out(20);
-        log_xids(lab, |draft| if upgraded(draft) { 1.0 } else { 0.0 });
+        lab.log_xids(119, |draft| if upgraded(draft) { 1.0 } else { 0.0 });
     });
     assert_eq!(rows(xid), ["20 affected logged", "25 control not logged"]);
 }

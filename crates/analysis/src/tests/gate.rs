@@ -87,7 +87,9 @@ fn an_acknowledgement_holds_until_the_harm_spreads_or_doubles() {
             let slowed = upgraded(draft);
             draft.slow(pct, |case, _| slowed && (both || case == "a"));
         });
-        Analysis::of(&lab.summaries(), acknowledgements, lab.end())
+        let mut collector = lab.collect();
+        collector.acknowledgements = acknowledgements.into();
+        collector.analyse(lab.end())
     };
     let accepted =
         [Acknowledgement::of(&play(6.0, false, &[]).findings()[0], "worth it", Lab::time(16, 0))];
@@ -97,7 +99,7 @@ fn an_acknowledgement_holds_until_the_harm_spreads_or_doubles() {
 
     let answer = play(8.0, false, &accepted).gate(&GateQuery::new("driver", "580"));
     assert!(answer.reasons[0].ends_with("ruled out on 1 case."), "{}", answer.reasons[0]);
-    assert_eq!(answer.not_covered[0], "H100, in an acknowledged slowdown: a");
+    assert_eq!(answer.not_covered[0], "H100, in an acknowledged finding: a");
 }
 
 #[test]
@@ -114,12 +116,12 @@ fn upgraded_nodes_and_a_few_controls_are_asked_to_run_until_they_have() {
 }
 
 #[test]
-fn a_version_that_keeps_a_regression_waits_and_one_that_cures_it_goes() {
-    for (cures, finding, verdict) in [
-        (false, SLOWER, Verdict::Wait),
-        (true, "recovered upgrade slower [driver 570 to 580] [a]", Verdict::Go),
+fn a_version_that_keeps_a_regression_stops_and_one_that_cures_it_goes() {
+    for (cures, findings, verdict) in [
+        (false, &[SLOWER, "confirmed upgrade slower [driver 570 to 590] [a]"][..], Verdict::Stop),
+        (true, &["recovered upgrade slower [driver 570 to 580] [a]"], Verdict::Go),
     ] {
-        let analysis = expect(60, &[finding], |lab| {
+        let analysis = expect(60, findings, |lab| {
             lab.rounds = 18;
             lab.roll_out(10);
             lab.upgrade(lab.scattered(0..10), 13, "driver", "590");
@@ -132,20 +134,42 @@ fn a_version_that_keeps_a_regression_waits_and_one_that_cures_it_goes() {
 }
 
 #[test]
-fn a_late_slowdown_holds_the_rollout_if_only_its_nodes_have_it() {
-    for (nodes, everywhere, verdict) in
-        [(8, false, Verdict::Wait), (8, true, Verdict::Go), (60, false, Verdict::Go)]
-    {
+fn an_accepted_cost_is_not_held_against_the_next_version() {
+    let mut lab = Lab::new(0, 60);
+    lab.rounds = 18;
+    lab.roll_out(10);
+    lab.upgrade(lab.scattered(0..10), 13, "driver", "590");
+    lab.slow_when(8.0, |draft| !draft.runs("driver", "570"));
+    let mut collector = lab.collect();
+    let analysis = collector.analyse(lab.end());
+    let first = analysis.findings().iter().find(|it| it.upgrade() == "driver 580").unwrap();
+    collector.acknowledgements = vec![Acknowledgement::of(first, "worth it", lab.end())];
+    let analysis = collector.analyse(lab.end());
+    assert_eq!(
+        (verdicts(&analysis), gate(&analysis, "driver", "590")),
+        (vec![SLOWER.into()], Verdict::Go)
+    );
+}
+
+#[test]
+fn a_late_slowdown_stops_holds_or_spares_the_rollout_as_the_controls_say() {
+    const UNKNOWN: &str = "suspected unknown slower [] [a]";
+    for (nodes, everywhere, finding, verdict) in [
+        (8, false, SLOWER, Verdict::Stop),
+        (8, true, UNKNOWN, Verdict::Go),
+        (60, false, UNKNOWN, Verdict::Wait),
+    ] {
         let mut lab = Lab::new(0, 60);
-        lab.rounds = 22;
+        lab.rounds = 24;
         lab.roll_out(nodes);
         lab.slow_when(12.0, move |draft| (everywhere || upgraded(draft)) && draft.round >= 17);
-        let analysis = lab.analyse();
-        assert_eq!(verdicts(&analysis), ["suspected unknown slower [] [a]"]);
+        let mut collector = lab.collect();
+        let analysis = collector.analyse(lab.end());
+        assert_eq!(verdicts(&analysis), [finding]);
         assert_eq!(gate(&analysis, "driver", "580"), verdict, "{nodes} nodes, {everywhere}");
 
-        let accepted = [Acknowledgement::of(&analysis.findings()[0], "a fan", Lab::time(22, 0))];
-        let analysis = Analysis::of(&lab.summaries(), &accepted, lab.end());
-        assert_eq!(gate(&analysis, "driver", "580"), Verdict::Go);
+        collector.acknowledgements =
+            vec![Acknowledgement::of(&analysis.findings()[0], "a fan", lab.end())];
+        assert_eq!(gate(&collector.analyse(lab.end()), "driver", "580"), Verdict::Go);
     }
 }

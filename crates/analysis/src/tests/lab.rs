@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, StandardNormal, StudentT};
 
-use super::{Analysis, NodeSummary};
+use super::{Analysis, collector::Collector};
 
 pub(crate) const ROUND: i64 = 6 * 3600;
 pub(crate) const RACK: usize = 10;
@@ -51,6 +51,8 @@ pub(crate) struct Lab {
     pub nodes: usize,
     pub gpus: u16,
     pub rounds: usize,
+    /// The share of runs in which the GPUs are busy.
+    pub busy: f64,
     /// Each case and its run noise.
     pub cases: Vec<(CaseName, f64)>,
     pub stacks: Vec<&'static str>,
@@ -68,6 +70,7 @@ impl Lab {
             nodes,
             gpus: 4,
             rounds: 16,
+            busy: 0.0,
             cases: [("a", 0.003), ("b", 0.008)]
                 .map(|(name, noise)| (CaseName::new(name), noise))
                 .into(),
@@ -132,6 +135,15 @@ impl Lab {
                 let rng = ChaCha8Rng::from_rng(&mut rng);
                 let mut draft = Draft { node, round, record, run, others: Vec::new(), rng };
                 self.effects.iter().for_each(|effect| effect(&mut draft));
+                let has_changed =
+                    self.changes.get(&node).is_some_and(|it| it.iter().any(|it| it.0 == round));
+                if self.busy > 0.0 && !has_changed && draft.rng.random_bool(self.busy) {
+                    draft
+                        .run
+                        .results
+                        .iter_mut()
+                        .for_each(|it| it.outcome = Outcome::Skipped("busy".into()));
+                }
                 for body in draft.others {
                     records.push(Record {
                         id: RecordId(draft.rng.random()),
@@ -193,19 +205,14 @@ impl Lab {
         }
     }
 
-    pub(crate) fn summary(&self, node: usize) -> NodeSummary {
-        let mut summary = NodeSummary::default();
-        for record in self.records(node) {
-            assert_eq!(summary.observe(&record), Ok(()));
-        }
-        summary
-    }
-
-    pub(crate) fn summaries(&self) -> Vec<NodeSummary> {
-        (0..self.nodes).map(|node| self.summary(node)).collect()
+    /// A collector that has been given every record.
+    pub(crate) fn collect(&self) -> Collector {
+        let mut collector = Collector::default();
+        (0..self.nodes).flat_map(|node| self.records(node)).for_each(|it| collector.add(it));
+        collector
     }
 
     pub(crate) fn analyse(&self) -> Analysis {
-        Analysis::of(&self.summaries(), &[], self.end())
+        self.collect().analyse(self.end())
     }
 }

@@ -1,5 +1,7 @@
 //! Trouble that strikes during a harmless rollout.
 
+use gpuvitals_model::CaseName;
+
 use super::*;
 
 #[test]
@@ -124,13 +126,54 @@ fn a_gpu_that_began_slowly_does_not_accuse_its_sibling() {
 
 #[test]
 fn upgraded_nodes_that_slow_down_together_much_later_are_reported_once() {
-    let later = "suspected unknown slower [] [a]";
-    for (at_once, expected) in [(0.0, &[later][..]), (5.0, &[SLOWER, later])] {
-        expect(60, expected, |lab| {
-            lab.rounds = 22;
+    for at_once in [0.0, 5.0] {
+        expect(60, &[SLOWER], |lab| {
+            lab.rounds = 24;
             lab.roll_out(8);
             lab.slow_when(at_once, upgraded);
             lab.slow_when(12.0, |draft| upgraded(draft) && draft.round >= 17);
         });
     }
+}
+
+#[test]
+fn a_gpu_or_a_node_that_is_far_slower_than_its_peers_is_named_whatever_its_past() {
+    let twice_as_slow = |lab: &mut Lab, from, on: fn(u16) -> bool| {
+        lab.effect(move |draft| {
+            let is_sick = draft.node == 0 && draft.round >= from;
+            for (_, gpu) in (0..).zip(&mut draft.run.gpus).filter(|(at, _)| is_sick && on(*at)) {
+                gpu.uuid += "-new";
+            }
+            draft.slow(100.0, |_, gpu| is_sick && on(gpu));
+        });
+    };
+    for from in [0, 12] {
+        for nodes in [1, 20] {
+            expect(nodes, &["confirmed gpu slower [] [a, b]"], |lab| {
+                twice_as_slow(lab, from, |gpu| gpu == 1)
+            });
+        }
+        expect(20, &["confirmed node slower [] [a, b]"], |lab| twice_as_slow(lab, from, |_| true));
+    }
+}
+
+#[test]
+fn one_run_is_enough_when_every_case_agrees() {
+    expect(1, &["suspected gpu slower [] [a, b, c]"], |lab| {
+        lab.rounds = 1;
+        lab.cases.push((CaseName::new("c"), 0.003));
+        lab.effect(|draft| draft.slow(100.0, |_, gpu| gpu == 1));
+    });
+}
+
+#[test]
+fn slower_hosts_and_another_kind_of_machine_are_no_outliers() {
+    expect(20, &[], |lab| lab.slow_when(30.0, |draft| draft.node % 3 == 0));
+    expect(20, &[], |lab| {
+        lab.cases[1].0 = CaseName::new("startup:of=context");
+        lab.effect(|draft| {
+            let is_slow = draft.node == 0;
+            draft.slow(100.0, |case, _| is_slow && case != "a");
+        });
+    });
 }

@@ -1,21 +1,25 @@
 //! Situations with a known truth, each played with several seeds.
 
 mod changes;
+mod collector;
 mod failures;
+mod field;
 mod gate;
 mod lab;
 mod local;
 mod properties;
 mod slowdowns;
+mod waves;
 
 use gpuvitals_model::{
-    Class, Failure, Outcome,
+    Body, Class, EventKind, Failure, GpuEvent, Outcome,
     finding::Finding,
     rollout::{GateQuery, Verdict},
 };
 use lab::{Draft, Lab};
+use rand::Rng;
 
-use super::{Analysis, NodeSummary};
+use crate::{Analysis, Analyzer, Contact, NodeSummary, Overlay, Pins};
 
 /// Each finding as `status cause kind [changes] [cases]`.
 fn verdicts(analysis: &Analysis) -> Vec<String> {
@@ -33,14 +37,14 @@ fn verdicts(analysis: &Analysis) -> Vec<String> {
 /// Plays a situation with three seeds, demands exactly these findings, and returns the last.
 #[track_caller]
 fn expect(nodes: usize, expected: &[&str], arrange: impl Fn(&mut Lab)) -> Analysis {
-    let mut analysis = Analysis::default();
-    for seed in 0..3 {
+    let play = |seed| {
         let mut lab = Lab::new(seed, nodes);
         arrange(&mut lab);
-        analysis = lab.analyse();
-        assert_eq!(verdicts(&analysis), expected, "seed {seed}");
-    }
-    analysis
+        lab.analyse()
+    };
+    let [first, second, last] = [0, 1, 2].map(play);
+    assert_eq!([&first, &second, &last].map(verdicts), [expected; 3]);
+    last
 }
 
 fn gate(analysis: &Analysis, component: &str, version: &str) -> Verdict {
@@ -74,7 +78,35 @@ impl Lab {
     }
 }
 
+impl Lab {
+    /// Logs the Xid in a round with the chance that `chance` gives.
+    fn log_xids(&mut self, code: u32, chance: impl Fn(&Draft) -> f64 + 'static) {
+        self.effect(move |draft| {
+            let chance = chance(draft);
+            if draft.rng.random_bool(chance) {
+                let ((gpu, gpu_model, message), versions) =
+                    (Default::default(), draft.run.versions.clone());
+                let event = GpuEvent {
+                    kind: EventKind::Xid,
+                    code,
+                    count: 1,
+                    gpu,
+                    gpu_model,
+                    message,
+                    versions,
+                };
+                draft.others.push(Body::Event(event));
+            }
+        });
+    }
+}
+
 impl Draft {
+    fn lose_last_gpu(&mut self) {
+        self.run.gpus.pop();
+        let lost = self.run.gpus.len() as u16;
+        self.run.results.retain(|result| result.gpu != Some(lost));
+    }
     fn end(&mut self, case: &str, outcome: &Outcome, on_gpu: impl Fn(u16) -> bool) {
         for result in self
             .run

@@ -1,8 +1,7 @@
 //! One upgrade, and whether it cost time or memory.
 
-use gpuvitals_model::{CaseName, Measure, Outcome, rollout::Verdict};
+use gpuvitals_model::{Measure, Outcome, rollout::Verdict};
 use jiff::SignedDuration;
-use rand::Rng;
 
 use super::{lab::ROUND, *};
 
@@ -102,12 +101,12 @@ fn new_machines_are_compared_with_the_old_pool() {
 }
 
 #[test]
-fn a_fleet_that_was_mixed_from_the_start_has_had_no_rollout() {
-    let analysis = expect(40, &[], |lab| {
+fn a_difference_in_a_fleet_that_was_mixed_from_the_start_is_shown_and_blames_nothing() {
+    let analysis = expect(40, &["suspected unknown slower [] [a]"], |lab| {
         lab.upgrade(lab.scattered(0..15), 0, "driver", "580");
         lab.slow_when(10.0, upgraded);
     });
-    assert_eq!(analysis.rollouts(), []);
+    assert_eq!((analysis.rollouts(), gate(&analysis, "driver", "580")), (&[][..], Verdict::Wait));
 }
 
 #[test]
@@ -194,14 +193,17 @@ fn memory_has_a_wider_margin() {
 }
 
 #[test]
-fn shared_busy_and_swapped_gpus_say_nothing_of_the_upgrade() {
-    let edits: [fn(&mut Draft); 3] = [
+fn shared_and_busy_gpus_neither_accuse_the_upgrade_nor_vouch_for_it() {
+    let edits: [fn(&mut Draft); 2] = [
         |draft| draft.run.gpus.iter_mut().for_each(|gpu| gpu.shared = true),
-        |draft| draft.end("a", &Outcome::Skipped("busy".into()), |_| true),
-        |draft| draft.run.gpus.iter_mut().for_each(|gpu| gpu.uuid += "-new"),
+        |draft| {
+            ["a", "b"]
+                .iter()
+                .for_each(|case| draft.end(case, &Outcome::Skipped("busy".into()), |_| true))
+        },
     ];
     for edit in edits {
-        expect(30, &[], |lab| {
+        let analysis = expect(30, &[], |lab| {
             lab.roll_out(8);
             lab.slow_when(10.0, upgraded);
             lab.effect(move |draft| {
@@ -210,6 +212,24 @@ fn shared_busy_and_swapped_gpus_say_nothing_of_the_upgrade() {
                 }
             });
         });
+        assert_eq!(gate(&analysis, "driver", "580"), Verdict::Wait);
+    }
+}
+
+#[test]
+fn one_run_from_six_months_earlier_changes_no_verdict() {
+    for old in ["560", "570", "580"] {
+        let analysis = expect(30, &[SLOWER], |lab| {
+            lab.upgrade(0..30, 0, "driver", old);
+            lab.upgrade(0..30, 1, "driver", "570");
+            lab.roll_out(5);
+            lab.slow_when(8.0, upgraded);
+            lab.effect(|draft| {
+                draft.record.time -=
+                    SignedDuration::from_hours(if draft.round == 0 { 4400 } else { 0 })
+            });
+        });
+        assert_eq!(gate(&analysis, "driver", "580"), Verdict::Stop);
     }
 }
 
@@ -228,12 +248,10 @@ fn gpus_that_take_turns_keep_one_level() {
 }
 
 #[test]
-fn an_old_rollout_keeps_its_verdict_when_history_is_thinned() {
+fn an_old_rollout_keeps_its_verdict() {
     for (harmful, expected) in [(true, &[SLOWER][..]), (false, &[])] {
         let mut lab = Lab::new(1, 30);
         (lab.gpus, lab.rounds) = (1, 400);
-        lab.cases.extend((0..60).map(|case| (CaseName::verbatim(&format!("spare{case}")), 0.0)));
-        lab.effect(|draft| draft.run.results.truncate(if draft.round == 0 { 62 } else { 2 }));
         lab.upgrade(lab.scattered(0..10), 50, "driver", "580");
         lab.slow_when(
             4.0,

@@ -4,7 +4,7 @@ use super::{
     data_type::DataType::{self, Bf16, F16},
     engine::EngineChoice,
     keys::{Fields, Keys, ensure_addressable},
-    spec::{Coverage, Gpus, Kind, Library, Spec, Subject, seconds_for},
+    spec::{Coverage, Gpus, Kind, Library, Pace, Spec, Subject, seconds_for},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -174,6 +174,7 @@ impl Kind for Attention {
             gpus: Gpus::One,
             coverage: Coverage::Optional,
             subject: Subject::GpuWork,
+            pace: Pace::Gpu,
             longest_seconds: seconds_for(&[batch, heads, q, kv, dim + v_dim, 5]),
         }
     }

@@ -5,7 +5,7 @@ use super::{
     data_type::Values,
     engine::EngineChoice,
     keys::{Fields, Keys, elements, ensure_addressable, join},
-    spec::{Coverage, Gpus, Kind, Library, Spec, Subject, seconds_for},
+    spec::{Coverage, Gpus, Kind, Library, Pace, Spec, Subject, seconds_for},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -185,6 +185,7 @@ impl Kind for Conv {
             gpus: Gpus::One,
             coverage: Coverage::Required,
             subject: Subject::GpuWork,
+            pace: Pace::Gpu,
             longest_seconds: seconds_for(&[&self.y_shape(), &self.w_shape()[1..]].concat()),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     keys::{Fields, Keys},
-    spec::{Coverage, Gpus, Kind, Spec, Subject},
+    spec::{Coverage, Gpus, Kind, Pace, Spec, Subject},
 };
 
 const SLOWEST_MIB_PER_SECOND: f64 = 100.0;
@@ -42,6 +42,7 @@ impl Kind for Transfer {
             gpus: if self.route == Route::Peer { Gpus::Pair } else { Gpus::One },
             coverage: Coverage::Incidental,
             subject: Subject::GpuWork,
+            pace: if matches!(self.route, Route::Memory) { Pace::Gpu } else { Pace::Host },
             longest_seconds: self.mib as f64 / SLOWEST_MIB_PER_SECOND,
         }
     }

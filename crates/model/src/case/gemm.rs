@@ -7,7 +7,7 @@ use super::{
     },
     engine::EngineChoice,
     keys::{Fields, Keys, elements, ensure_addressable},
-    spec::{Coverage, Gpus, Kind, Library, Spec, Subject, seconds_for},
+    spec::{Coverage, Gpus, Kind, Library, Pace, Spec, Subject, seconds_for},
 };
 
 const LEADING_KEYS: [&str; 3] = ["lda", "ldb", "ldc"];
@@ -237,6 +237,7 @@ impl Kind for Gemm {
             gpus: Gpus::One,
             coverage: Coverage::Required,
             subject: Subject::GpuWork,
+            pace: Pace::Gpu,
             longest_seconds: seconds_for(&[self.m, self.n, self.k, self.batch]),
         }
     }

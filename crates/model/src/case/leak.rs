@@ -2,7 +2,7 @@
 
 use super::{
     keys::{Fields, Keys},
-    spec::{Coverage, Family, Gpus, Kind, Spec, Subject},
+    spec::{Coverage, Family, Gpus, Kind, Pace, Spec, Subject},
 };
 
 const DEFAULT_CYCLES: u64 = 16;
@@ -32,6 +32,7 @@ impl Kind for Leak {
             gpus: Gpus::One,
             coverage: Coverage::Optional,
             subject: Subject::Bookkeeping,
+            pace: Pace::Host,
             longest_seconds: self.cycles as f64 * 0.25,
         }
     }

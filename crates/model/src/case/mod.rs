@@ -32,7 +32,7 @@ use keys::{Fields, Keys};
 pub use leak::Leak;
 pub use rnn::{Cell, Rnn, RnnPass};
 use spec::Kind;
-pub use spec::{Coverage, Family, Gpus, Library, Spec, Subject};
+pub use spec::{Coverage, Family, Gpus, Library, Pace, Spec, Subject};
 pub use startup::Stage;
 pub use sweep::Sweep;
 

@@ -6,7 +6,7 @@ use super::{
         Values,
     },
     keys::{Fields, Keys, ensure_addressable},
-    spec::{Coverage, Gpus, Kind, Library, Spec, Subject, seconds_for},
+    spec::{Coverage, Gpus, Kind, Library, Pace, Spec, Subject, seconds_for},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -101,6 +101,7 @@ impl Kind for Rnn {
             gpus: Gpus::One,
             coverage: Coverage::Required,
             subject: Subject::GpuWork,
+            pace: Pace::Gpu,
             longest_seconds: steps as f64 * (step + 1e-3),
         }
     }

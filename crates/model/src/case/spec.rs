@@ -28,6 +28,7 @@ pub struct Spec {
     pub gpus: Gpus,
     pub coverage: Coverage,
     pub subject: Subject,
+    pub pace: Pace,
     /// How long the slowest GPU may take, checks included, beyond the time for a small case.
     pub longest_seconds: f64,
 }
@@ -80,6 +81,15 @@ pub enum Subject {
     Startup,
     /// The library's own bookkeeping, which no GPU can get wrong.
     Bookkeeping,
+}
+
+/// What a case's time depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// GPUs of one model should all take the same time.
+    Gpu,
+    /// The CPU, the disks or the links too, which differ between hosts and slots.
+    Host,
 }
 
 /// Seconds for this many multiply-adds, at a rate well below the slowest GPU's in `f64`.

@@ -2,7 +2,7 @@
 
 use super::{
     keys::{Fields, Keys},
-    spec::{Coverage, Gpus, Kind, Library, Spec, Subject},
+    spec::{Coverage, Gpus, Kind, Library, Pace, Spec, Subject},
 };
 
 crate::words! {
@@ -32,6 +32,7 @@ impl Kind for Stage {
             gpus: Gpus::One,
             coverage: Coverage::Incidental,
             subject: Subject::Startup,
+            pace: Pace::Host,
             longest_seconds: 0.0,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     keys::{Fields, Keys},
-    spec::{Coverage, Family, Gpus, Kind, Spec, Subject},
+    spec::{Coverage, Family, Gpus, Kind, Pace, Spec, Subject},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,7 @@ impl Kind for Sweep {
             gpus: Gpus::One,
             coverage: Coverage::Optional,
             subject: Subject::GpuWork,
+            pace: Pace::Gpu,
             // Each shape has its own deadline.
             longest_seconds: 0.0,
         }

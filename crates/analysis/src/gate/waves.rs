@@ -1,0 +1,204 @@
+//! Whether the latest wave has been looked at. Canaries that pass say nothing of later nodes which
+//! are untested, or never came back.
+
+use gpuvitals_model::{
+    rollout::GateQuery,
+    text::{count, few},
+};
+
+use super::is_about;
+use crate::{
+    clock::{DAY, HOUR, Tick, WEEK, days},
+    history::{LOOKBACK, Member, Stay},
+    presence::Presence,
+    rollout::{Evidence, FAULTS_A_DAY, RUNS_A_NODE},
+    roster::Fleet,
+    stats::poisson_tail,
+    summary::CheckKind,
+    version::{Version, VersionSet},
+};
+
+/// Nodes are named up to this many.
+const NAMED: usize = 10;
+/// A node that has run this often with nothing to time will not do better next time.
+const MOST_TRIES: u32 = 4;
+/// A wave goes down this long before its first node reports the new version.
+const LEAD: Tick = 2 * HOUR;
+/// How often nodes usually go missing is learned from this long before the rollout.
+const USUAL_SPAN: Tick = 4 * WEEK;
+
+/// A node's runs on the version that it has now.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Progress {
+    passed: u16,
+    measured: u16,
+    runs: u32,
+    /// It has no working driver, or the stack does not load, so more runs would say no more.
+    is_broken: bool,
+}
+
+impl Progress {
+    /// That of its best stack. None if it does not have the version.
+    fn of(member: &Member, has_it: &impl Fn(&VersionSet) -> bool) -> Option<Self> {
+        let of_unit = |stay: Stay<'_>| {
+            let epochs = stay
+                .unit
+                .epochs
+                .iter()
+                .rev()
+                .take(LOOKBACK)
+                .take_while(|epoch| has_it(&epoch.versions));
+            let failures =
+                stay.unit.latest().cut.failures.iter().filter(|it| it.latest[1] & 1 == 1);
+            let mut failing = failures.map(|it| &*stay.unit.columns[it.column as usize].check);
+            let is_broken =
+                failing.any(|check| matches!(check, CheckKind::Driver | CheckKind::Libraries));
+            epochs.fold(Self { is_broken, ..Self::default() }, |sum, epoch| Self {
+                passed: sum.passed.saturating_add(epoch.passed_runs),
+                measured: sum.measured.saturating_add(epoch.measured_runs),
+                runs: sum.runs + epoch.runs,
+                ..sum
+            })
+        };
+        let units = member.stays().filter(|stay| has_it(&stay.unit.latest().versions));
+        units.map(of_unit).reduce(|best, next| if next > best { next } else { best })
+    }
+
+    fn needs_runs(self) -> bool {
+        usize::from(self.measured) < RUNS_A_NODE && self.runs < MOST_TRIES && !self.is_broken
+    }
+}
+
+fn sentence(nodes: &[&str], what: &str) -> Option<String> {
+    (!nodes.is_empty())
+        .then(|| format!("{} {what}: {}.", count(nodes.len(), "node"), few(nodes, NAMED)))
+}
+
+/// What keeps the named nodes from counting as tested.
+pub(super) fn named(
+    fleet: &Fleet,
+    nodes: &[String],
+    version: &str,
+    has_it: impl Fn(&VersionSet) -> bool,
+) -> Vec<String> {
+    let [mut unknown, mut without, mut untested, mut away] = [(); 4].map(|()| Vec::new());
+    for name in nodes {
+        let Some(member) = fleet.member(name) else {
+            unknown.push(name.as_str());
+            continue;
+        };
+        match Progress::of(member, &has_it) {
+            None => without.push(name.as_str()),
+            Some(it) if it.passed == 0 || (it.needs_runs() && member.can_be_tested()) => {
+                untested.push(name)
+            }
+            Some(_) if has_vanished(member) && !member.node.has_stopped => away.push(name),
+            Some(_) => {}
+        }
+    }
+    let sentences = [
+        sentence(&unknown, "not in the fleet"),
+        sentence(&without, &format!("yet to report {version}")),
+        sentence(&untested, &format!("yet to pass tests on {version}")),
+        sentence(&away, "no longer reporting"),
+    ];
+    sentences.into_iter().flatten().collect()
+}
+
+fn has_vanished(member: &Member) -> bool {
+    let is_away = member.node.has_stopped || member.contact.is_some_and(|contact| contact.is_away);
+    match member.node.presence() {
+        Presence::Reporting => is_away,
+        Presence::Silent(_) => true,
+        Presence::Left => false,
+    }
+}
+
+/// What to wait for when no nodes are named, and what "go" would not cover.
+pub(super) fn unnamed(
+    fleet: &Fleet,
+    evidence: &Evidence,
+    query: &GateQuery,
+    now: Tick,
+) -> (Vec<String>, Option<String>) {
+    let target = &evidence.target;
+    let has_it = |versions: &VersionSet| versions.holds(target);
+    let members = || {
+        fleet
+            .members
+            .iter()
+            .filter(|it| it.stays().any(|stay| is_about(query, &stay.unit.cohort.model)))
+    };
+    let (mut untested, mut busy) = (Vec::new(), Vec::new());
+    for member in members()
+        .filter(|member| member.node.is_in_service() && member.stays().any(|it| it.unit.has_gpus()))
+    {
+        match Progress::of(member, &has_it).filter(|progress| progress.needs_runs()) {
+            Some(_) if member.can_be_tested() => untested.push(&*member.node.name),
+            Some(progress) if progress.runs == 0 => busy.push(&*member.node.name),
+            _ => {}
+        }
+    }
+    let missing = missing(fleet, members(), evidence, now);
+    let advice = "Bring them back or retire them, or name the wave with --nodes.";
+    let reasons = [
+        sentence(&untested, &format!("took {target} and can be tested, but not enough yet")),
+        sentence(&missing, "went missing during the rollout, more than usual")
+            .map(|it| format!("{it} {advice}")),
+    ];
+    (reasons.into_iter().flatten().collect(), sentence(&busy, "took it and cannot be tested now"))
+}
+
+/// The nodes that have gone missing since the rollout began, if they are more than usually do.
+fn missing<'f>(
+    fleet: &Fleet,
+    members: impl Iterator<Item = &'f Member>,
+    evidence: &Evidence,
+    now: Tick,
+) -> Vec<&'f str> {
+    let runs = |stay: &Stay<'_>, versions: &[Version]| {
+        versions.iter().any(|it| stay.unit.latest().versions.holds(it))
+    };
+    let target = std::slice::from_ref(&evidence.target);
+    let began = evidence.started.saturating_sub(LEAD);
+    let from = began.saturating_sub(USUAL_SPAN).max(fleet.oldest.min(began));
+    let (mut missing, mut earlier, mut newcomers, mut nodes) = (Vec::new(), 0, 0, 0);
+    for member in members {
+        let Some(stay) = member
+            .stays()
+            .find(|it| runs(it, target))
+            .or_else(|| member.stays().find(|it| runs(it, &evidence.from)))
+        else {
+            continue;
+        };
+        nodes += 1;
+        let is_upgraded = runs(&stay, target);
+        // An imported node was last heard a round before it went.
+        let heard = member.node.last_heard;
+        let went = heard.saturating_add(if member.contact.is_some() { 0 } else { stay.pause });
+        let has_proved_it = stay.unit.latest().passed_runs > 0
+            && (member.node.has_stopped || heard.saturating_sub(stay.start) > DAY);
+        match has_vanished(member) {
+            false => newcomers += usize::from(is_upgraded && stay.unit.epochs[0].start >= began),
+            true if went < began => earlier += usize::from(went >= from),
+            true if is_upgraded && has_proved_it => {}
+            true => missing.push((heard, &*member.node.name)),
+        }
+    }
+    let gone: usize = fleet.departures.range(from / DAY..began / DAY).map(|(_, count)| count).sum();
+    let a_day = ((earlier + gone) as f64 / days(began - from).max(1.0))
+        .max(FAULTS_A_DAY * f64::from(nodes));
+
+    // In a pool, new machines take the place of old ones. And a wave goes missing all at once.
+    missing.sort_unstable();
+    let elapsed = days(now.saturating_sub(began).max(LEAD));
+    let in_an_hour =
+        |first: usize| missing[first..].partition_point(|it| it.0 - missing[first].0 <= HOUR);
+    let at_once = (0..missing.len()).map(in_an_hour).max().unwrap_or(0);
+    let is_unusual = poisson_tail(missing.len().saturating_sub(newcomers), a_day * elapsed) <= 0.05
+        || poisson_tail(at_once.saturating_sub(newcomers), a_day / 24.0) * elapsed * 24.0 <= 0.01;
+    let mut names =
+        Vec::from_iter(missing.into_iter().filter(|_| is_unusual).map(|(_, name)| name));
+    names.sort_unstable();
+    names
+}
