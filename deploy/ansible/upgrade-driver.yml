@@ -92,8 +92,10 @@
 
     - name: Ask the gate
       ansible.builtin.command:
-        argv: [gpuvitals, gate, "driver={{ driver }}", --wait, "{{ gate_wait }}"]
+        argv: [gpuvitals, gate, "driver={{ driver }}", --nodes, "{{ wave }}", --wait, "{{ gate_wait }}"]
       <<: *ask_from_here
+      vars:
+        wave: "{{ ansible_play_batch | map('extract', hostvars, ['seen', 'stdout']) | map('from_json') | map(attribute='nodes.0.name') | join(',') }}"
       run_once: true
 
     # The gate judges the version. A node can still be broken on its own.

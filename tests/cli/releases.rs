@@ -42,7 +42,10 @@ impl Release {
             [("regressions", "findings", &finding[..]), ("nodes", "nodes", &node)]
         {
             let essentials = |answer: Value| -> Vec<Vec<Value>> {
-                let of = |item: &Value| keys.iter().map(|key| item[key].clone()).collect();
+                // Whether a finding is confirmed yet is for the statistics to say, not the storage.
+                let read =
+                    |it: &Value| if it == "suspected" { "confirmed".into() } else { it.clone() };
+                let of = |item: &Value| keys.iter().map(|key| read(&item[key])).collect();
                 answer[list].as_array().unwrap().iter().map(of).collect()
             };
             let then = serde_json::from_slice(&self.read(&format!("{name}-{command}.json")));

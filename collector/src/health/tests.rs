@@ -53,9 +53,9 @@ fn xid(hour: i64, code: u32) -> Record {
     record("a", hour, Body::Event(event))
 }
 
-fn upgrade(component: &str, from: &str, kind: Kind) -> Finding {
+fn upgrade(component: &str, to: &str, kind: Kind) -> Finding {
     Finding {
-        changes: vec![Change { component: component.into(), from: from.into(), to: "new".into() }],
+        changes: vec![Change { component: component.into(), from: "old".into(), to: to.into() }],
         nodes: vec!["a".into()],
         cases: vec![CaseName::new("a")],
         ..Finding::new("f", Cause::Upgrade, kind, Standing::Confirmed)
@@ -141,7 +141,7 @@ fn an_unplaced_failure_is_the_nodes_until_the_fleet_says_otherwise() {
     assert_eq!(status(&fleet(&["a", "b"])).health, Degraded);
     assert_eq!(status(&fleet(&["a", "b", "c"])).health, Healthy);
     let after = |component| {
-        status_among(&fleet(&["a"]), &[upgrade(component, "old", Kind::WrongResult)], None).health
+        status_among(&fleet(&["a"]), &[upgrade(component, "570", Kind::WrongResult)], None).health
     };
     assert_eq!([after("cudnn"), after("driver")], [Healthy, Degraded]);
 }
@@ -149,8 +149,8 @@ fn an_unplaced_failure_is_the_nodes_until_the_fleet_says_otherwise() {
 #[test]
 fn a_slow_driver_degrades_the_nodes_that_still_run_it() {
     let health = |finding| status_among(&[passing("a", 0)], &[finding], None).health;
-    assert_eq!(health(upgrade("driver", "550", Kind::Slower)), Degraded);
-    assert_eq!(health(upgrade("driver", "570", Kind::Slower)), Healthy);
+    assert_eq!(health(upgrade("driver", "570", Kind::Slower)), Degraded);
+    assert_eq!(health(upgrade("driver", "580", Kind::Slower)), Healthy);
     assert_eq!(health(upgrade("cudnn", "9.1", Kind::Slower)), Healthy);
 }
 

@@ -73,12 +73,18 @@ impl Rig {
 
     fn with_gpus(self, gpus: u32) -> Self {
         let gpus: Vec<_> = (0..gpus).map(Gpu::h100).collect();
-        self.tree.load_driver(Self::DRIVER);
+        self.install_driver(Self::DRIVER);
         (0..).zip(&gpus).for_each(|(minor, gpu)| self.tree.add_gpu(gpu, minor));
-        self.edit(|script| (script.driver, script.gpus) = (Self::DRIVER.into(), gpus));
-        self.install_nvml(Self::DRIVER);
-        Library::Cuda(Self::DRIVER).install(&self.libraries());
+        self.edit(|script| script.gpus = gpus);
         self
+    }
+
+    /// Installs its libraries and loads its module.
+    pub fn install_driver(&self, version: &str) {
+        self.tree.load_driver(version);
+        self.edit(|script| script.driver = version.into());
+        self.install_nvml(version);
+        Library::Cuda(version).install(&self.libraries());
     }
 
     /// A machine with no GPU and nothing of NVIDIA's.

@@ -9,6 +9,7 @@ mod kubelet;
 mod metrics;
 mod operator;
 mod relay;
+mod rollouts;
 mod sidecars;
 mod site;
 mod watching;
@@ -25,6 +26,20 @@ use crate::support::{
 
 const GEMM: &str = "gemm:m=16,n=16,k=16,type=f32";
 const CONV: &str = "conv:x=1x2x8x8,w=2x2x3x3,type=f32";
+
+/// Runs in the rig's folder. Its settings are variables, so that `flags` can override them.
+fn agent_on(rig: &Rig, server: &Server, flags: &str) -> Command {
+    let mut command = rig.command(crate::binary());
+    command.arg("agent").args(flags.split_whitespace()).current_dir(rig.path()).envs([
+        ("GPUVITALS_COLLECTOR", &*server.url),
+        ("GPUVITALS_STATE_DIR", "state"),
+        ("GPUVITALS_NODE", "gpu7"),
+        ("GPUVITALS_CASE", GEMM),
+        ("GPUVITALS_PROBE_INTERVAL", "600ms"),
+        ("GPUVITALS_BASELINE_RUNS", "1"),
+    ]);
+    command
+}
 
 /// One node and its collector.
 struct Site {
@@ -47,18 +62,8 @@ impl Site {
         self.rig.path().join(name)
     }
 
-    /// Runs in the rig's folder. Its settings are variables, so that `flags` can override them.
     fn agent(&self, flags: &str) -> Command {
-        let mut command = self.rig.command(crate::binary());
-        command.arg("agent").args(flags.split_whitespace()).current_dir(self.rig.path()).envs([
-            ("GPUVITALS_COLLECTOR", &*self.server.url),
-            ("GPUVITALS_STATE_DIR", "state"),
-            ("GPUVITALS_NODE", "gpu7"),
-            ("GPUVITALS_CASE", GEMM),
-            ("GPUVITALS_PROBE_INTERVAL", "600ms"),
-            ("GPUVITALS_BASELINE_RUNS", "1"),
-        ]);
-        command
+        agent_on(&self.rig, &self.server, flags)
     }
 
     fn once(&self, flags: &str) -> Ran {

@@ -11,10 +11,13 @@ use gpuvitals_model::{
 use strum::VariantArray;
 
 use super::*;
-use crate::fixtures::record;
+use crate::{
+    fixtures::record,
+    store::{Digest, Horizon},
+};
 
-/// With something in every part of it.
-fn full_state() -> NodeState {
+/// They put something in every part of a state.
+fn varied_records() -> Vec<Record> {
     let versions = || [("driver".to_owned(), "580".to_owned())].into();
     let mut records = Vec::from_iter(history().into_iter().filter(|record| record.node == "a"));
     let swept = run("a", 20, |run| {
@@ -65,9 +68,34 @@ fn full_state() -> NodeState {
         Body::Health(HealthReport { versions: versions(), concerns: vec![concern] }),
     ));
 
+    records
+}
+
+fn full_state() -> NodeState {
     let mut state = NodeState::default();
-    records.iter().for_each(|record| state.observe(Position::START.next(), record).unwrap());
+    for record in varied_records() {
+        state.observe(Position::START.next(), &record).unwrap();
+    }
     state
+}
+
+#[test]
+fn a_digest_of_the_first_release_is_migrated_once_and_gives_the_same_node() {
+    let (database, another) = (&Database::sqlite(), &Database::sqlite());
+    let whole = open(another);
+    whole.append(&Vec::from_iter(varied_records().into_iter().map(entry))).unwrap();
+
+    let last = varied_records().pop().unwrap();
+    let horizon = Horizon { second: last.time.as_second(), position: Position::START.next() };
+    let body = include_bytes!("state-20004.bin").to_vec();
+    let digest = Digest { horizon, format: NodeState::FORMAT_4, body };
+    open(database).append(&[entry(last)]).unwrap();
+    assert_eq!(open(database).store.upkeep().prune("a", None, &digest).unwrap(), 1);
+
+    let unmigrated = answers(&open(database));
+    assert_eq!(unmigrated.nodes, answers(&whole).nodes);
+    assert_eq!([1, 0], [(); 2].map(|()| open(database).migrate_digests().unwrap()));
+    assert_eq!(answers(&open(database)), unmigrated);
 }
 
 #[test]

@@ -3,15 +3,16 @@
 mod format;
 mod upkeep;
 
-use gpuvitals_analysis::Analysis;
 use gpuvitals_model::{
     Blame, Body, CaseName, Class, Failure, Measure, Origin, Record,
+    finding::{Advisory, Finding},
     node::{NodeHistory, NodeStatus},
+    rollout::Rollout,
 };
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::*;
+use super::{node::NodeState, *};
 use crate::{
     fixtures::{at, entry, passing, run},
     store::tests::{Database, on_both_stores},
@@ -43,10 +44,22 @@ fn stored(fleet: &Fleet) -> Vec<Record> {
     records
 }
 
-fn answers(fleet: &Fleet) -> (Analysis, Vec<Option<(NodeStatus, NodeHistory)>>) {
+#[derive(Debug, PartialEq)]
+struct Answers {
+    findings: Vec<Finding>,
+    rollouts: Vec<Rollout>,
+    advisories: Vec<Advisory>,
+    nodes: Vec<(NodeStatus, NodeHistory)>,
+}
+
+fn answers(fleet: &Fleet) -> Answers {
     let snapshot = fleet.refresh().unwrap();
-    let nodes = fleet.nodes(&snapshot).map(|node| fleet.node(&snapshot, &node.name));
-    (snapshot.analysis.clone(), nodes.collect())
+    Answers {
+        findings: snapshot.analysis.findings().to_vec(),
+        rollouts: snapshot.analysis.rollouts().to_vec(),
+        advisories: snapshot.analysis.advisories().to_vec(),
+        nodes: fleet.nodes_with_history(&snapshot).collect(),
+    }
 }
 
 /// Two of four nodes take a driver that is slower and breaks a GPU now and then.
@@ -74,7 +87,7 @@ fn order_duplicates_restarts_and_other_writers_change_nothing(database: &Databas
     let in_order = open(database);
     in_order.append(&Vec::from_iter(history().into_iter().map(entry))).unwrap();
     let expected = answers(&in_order);
-    assert_eq!(expected.1.len(), 4);
+    assert_eq!(expected.nodes.len(), 4);
 
     for seed in 0..12 {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);

@@ -22,8 +22,8 @@ fn append(fleet: &Fleet, records: impl IntoIterator<Item = Record>) {
 }
 
 fn prune(fleet: &Fleet, hour: i64) -> u64 {
-    let nodes = fleet.store.changes(Position::START).unwrap();
-    nodes.iter().map(|change| fleet.prune(&change.node, at(hour)).unwrap()).sum()
+    let (nodes, _) = fleet.expiry(SignedDuration::ZERO).unwrap();
+    nodes.iter().map(|node| fleet.prune(node, at(hour)).unwrap()).sum()
 }
 
 /// All eight nodes take a driver that gives wrong results, and the first has a bad GPU as well.
@@ -117,8 +117,8 @@ fn a_damaged_digest_is_an_error_and_never_an_empty_history() {
 fn a_retired_node_is_still_evidence_and_comes_back_with_a_newer_record(database: &Database) {
     let fleet = open(database);
     append(&fleet, bad_rollout());
-    let listed = |fleet: &Fleet| answers(fleet).1.len();
-    let blames_a_gpu = || answers(&fleet).0.findings().iter().any(|it| it.cause == Cause::Gpu);
+    let listed = |fleet: &Fleet| answers(fleet).nodes.len();
+    let blames_a_gpu = || answers(&fleet).findings.iter().any(|it| it.cause == Cause::Gpu);
     assert!(blames_a_gpu());
 
     let nodes = Vec::from_iter((0..8).map(|node| format!("n{node}")));

@@ -124,7 +124,7 @@ pub(crate) fn examine(
     symptoms.extend(
         drifting.into_iter().chain(outlying).chain(xids::symptoms(&members, &explained, now)),
     );
-    for member in members.iter().filter(|member| member.node.has_agent) {
+    for member in members.iter().filter(|it| it.node.has_agent && !it.node.has_stopped) {
         if let Presence::Silent(since) = member.node.presence
             && !explained.covers_node(member, (Kind::Silent, None, None))
         {
