@@ -98,6 +98,7 @@ impl ModelCheck<'_> {
         noisy
             .chain(accepted)
             .chain(list("never passed on it", self.model.unproven.iter().collect()))
+            .chain(list("not timed before the change", self.model.new_cases.iter().collect()))
             .collect()
     }
 

@@ -35,6 +35,7 @@ struct Progress {
     runs: u32,
     /// It has no working driver, or the stack does not load, so more runs would say no more.
     is_broken: bool,
+    covers_all_gpus: bool,
 }
 
 impl Progress {
@@ -53,7 +54,8 @@ impl Progress {
             let mut failing = failures.map(|it| &*stay.unit.columns[it.column as usize].check);
             let is_broken =
                 failing.any(|check| matches!(check, CheckKind::Driver | CheckKind::Libraries));
-            epochs.fold(Self { is_broken, ..Self::default() }, |sum, epoch| Self {
+            let covers_all_gpus = stay.unit.current.as_ref().is_none_or(|it| !it.has_untested_gpus);
+            epochs.fold(Self { is_broken, covers_all_gpus, ..Self::default() }, |sum, epoch| Self {
                 passed: sum.passed.saturating_add(epoch.passed_runs),
                 measured: sum.measured.saturating_add(epoch.measured_runs),
                 runs: sum.runs + epoch.runs,
@@ -81,7 +83,8 @@ pub(super) fn named(
     version: &str,
     has_it: impl Fn(&VersionSet) -> bool,
 ) -> Vec<String> {
-    let [mut unknown, mut without, mut untested, mut away] = [(); 4].map(|()| Vec::new());
+    let [mut unknown, mut without, mut untested, mut partly, mut away] =
+        [(); 5].map(|()| Vec::new());
     for name in nodes {
         let Some(member) = fleet.member(name) else {
             unknown.push(name.as_str());
@@ -92,6 +95,7 @@ pub(super) fn named(
             Some(it) if it.passed == 0 || (it.needs_runs() && member.can_be_tested()) => {
                 untested.push(name)
             }
+            Some(it) if !it.covers_all_gpus => partly.push(name),
             Some(_) if has_vanished(member) && !member.node.has_stopped => away.push(name),
             Some(_) => {}
         }
@@ -100,6 +104,7 @@ pub(super) fn named(
         sentence(&unknown, "not in the fleet"),
         sentence(&without, &format!("yet to report {version}")),
         sentence(&untested, &format!("yet to pass tests on {version}")),
+        sentence(&partly, &format!("with GPUs that are yet to pass tests on {version}")),
         sentence(&away, "no longer reporting"),
     ];
     sentences.into_iter().flatten().collect()
@@ -120,7 +125,7 @@ pub(super) fn unnamed(
     evidence: &Evidence,
     query: &GateQuery,
     now: Tick,
-) -> (Vec<String>, Option<String>) {
+) -> (Vec<String>, Vec<String>) {
     let target = &evidence.target;
     let has_it = |versions: &VersionSet| versions.holds(target);
     let members = || {
@@ -129,13 +134,16 @@ pub(super) fn unnamed(
             .iter()
             .filter(|it| it.stays().any(|stay| is_about(query, &stay.unit.cohort.model)))
     };
-    let (mut untested, mut busy) = (Vec::new(), Vec::new());
+    let [mut untested, mut busy, mut partly, mut broken] = [(); 4].map(|()| Vec::new());
     for member in members()
         .filter(|member| member.node.is_in_service() && member.stays().any(|it| it.unit.has_gpus()))
     {
-        match Progress::of(member, &has_it).filter(|progress| progress.needs_runs()) {
-            Some(_) if member.can_be_tested() => untested.push(&*member.node.name),
-            Some(progress) if progress.runs == 0 => busy.push(&*member.node.name),
+        let name = &*member.node.name;
+        match Progress::of(member, &has_it) {
+            Some(it) if it.needs_runs() && member.can_be_tested() => untested.push(name),
+            Some(it) if it.needs_runs() && it.runs == 0 => busy.push(name),
+            Some(it) if !it.covers_all_gpus => partly.push(name),
+            None if may_have_broken(member, evidence) => broken.push(name),
             _ => {}
         }
     }
@@ -145,8 +153,27 @@ pub(super) fn unnamed(
         sentence(&untested, &format!("took {target} and can be tested, but not enough yet")),
         sentence(&missing, "went missing during the rollout, more than usual")
             .map(|it| format!("{it} {advice}")),
+        sentence(&broken, "began to fail during the rollout, and left a version out")
+            .map(|it| format!("{it} {advice}")),
     ];
-    (reasons.into_iter().flatten().collect(), sentence(&busy, "took it and cannot be tested now"))
+    let gaps = [
+        sentence(&busy, "took it and cannot be tested now"),
+        sentence(&partly, "with GPUs that have not been tested on it"),
+    ];
+    (reasons.into_iter().flatten().collect(), gaps.into_iter().flatten().collect())
+}
+
+/// A node that an upgrade has broken may be unable to say which version it has.
+fn may_have_broken(member: &Member, evidence: &Evidence) -> bool {
+    let stays =
+        member.stays().filter(|stay| evidence.from.iter().any(|it| stay.versions.holds(it)));
+    stays.filter_map(|stay| stay.unit.current.as_ref()).flat_map(|it| &it.troubles).any(
+        |(_, it)| {
+            it.versions_in_doubt
+                && !it.failing.is_empty()
+                && it.since.saturating_add(LEAD) >= evidence.started
+        },
+    )
 }
 
 /// The nodes that have gone missing since the rollout began, if they are more than usually do.

@@ -16,8 +16,11 @@ use crate::{
     rollout::is_failing,
     signal::Probe,
     stats::most,
-    summary::{CheckKind, Fault, Trouble},
+    summary::{CheckKind, EARLY_RUNS, Fault, Trouble},
 };
+
+/// Failures in the latest 12 runs.
+const OFTEN: u32 = 4;
 
 /// A check that fails on a unit, or did lately.
 #[derive(Clone, Copy)]
@@ -111,6 +114,15 @@ impl<'a> Ailment<'a> {
         })
     }
 
+    /// One pass does not clear what has failed often, and has come back after passing.
+    fn keeps_returning(&self) -> bool {
+        let runs = self.unit.stay.cut.failures(self.column).map_or(0, |it| it.latest[1]);
+        let streaks = (runs & !(runs >> 1)).count_ones();
+        runs.count_ones() >= OFTEN
+            && streaks >= 2
+            && (runs.trailing_zeros() as usize) < 2 * EARLY_RUNS
+    }
+
     fn symptom(&self, site: Site, standing: Standing) -> Symptom<'a> {
         let Self { unit, column, trouble } = *self;
         let symptom = Symptom::new(unit, site, trouble.fault.kind, standing, trouble.since);
@@ -129,6 +141,7 @@ impl<'a> Ailment<'a> {
             (false, _) => (failing, Standing::Suspected),
             // A GPU that is right most of the time is the dangerous kind.
             (true, Kind::WrongResult) => (failed, Standing::Suspected),
+            (true, _) if self.keeps_returning() => (failed, Standing::Suspected),
             (true, _) => (failed, Standing::Recovered),
         };
         let are_named = is_case && gpus.slots().all(|slot| !current.uuids[slot].is_empty());

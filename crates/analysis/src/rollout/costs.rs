@@ -10,7 +10,7 @@ use super::{
     evidence::Bound,
     harm::{Assessment, Harm, Strength},
     incidence::{Onset, Subject, Test, troubled_racks},
-    samples::{Difference, Sample, Samples, Window, estimate},
+    samples::{Difference, Sample, Samples, Spikes, Window, estimate},
     shift,
     wave::Peers,
 };
@@ -71,7 +71,7 @@ pub(super) fn assess<'r, 'a>(
         (general, particular) => general.or(particular),
     };
     if harm.as_ref().is_none_or(|harm| harm.strength < Strength::Suspected) {
-        harm = Harm::strongest([harm, spikes(group, sampled)]);
+        harm = Harm::strongest([harm, spikes(group, sampled, false), spikes(group, sampled, true)]);
     }
     if let Some(harm) = &mut harm {
         let is_mixed = |it: &&Sample<'_, '_>| group.waves[it.wave.0].peers == Some(Peers::Mixed);
@@ -84,7 +84,10 @@ pub(super) fn assess<'r, 'a>(
         }
         list(harm, group, metric, sampled);
     }
-    let bound = bound(probe, metric, &trials, samples.noise);
+    // Other nodes can show harm in a case that is new, but are too unlike to bound it closely.
+    let is_new = |it: &Sample<'_, '_>| it.is_unpaired && group.waves[it.wave.0].peers.is_none();
+    let bounded = Vec::from_iter(trials.iter().copied().filter(|it| !is_new(it)));
+    let bound = bound(probe, metric, &bounded, samples.noise);
     let exposed = trials.iter().filter_map(|it| it.trial).collect();
     (Assessment { harm, exposed, change: bound.as_ref().map(|bound| bound.now) }, bound)
 }
@@ -124,6 +127,7 @@ fn lasting<'r, 'a>(
             trial: it.trial,
             harm,
             chance: 0.0,
+            has_past: !it.is_unpaired,
             is_controlled: it.get(window).is_some_and(|it| it.shared.is_some()),
             recovers_below: it.before + worst(it).map_or(0.0, |it| it.value / 2.0),
         }
@@ -141,24 +145,25 @@ fn lasting<'r, 'a>(
 fn spikes<'r, 'a>(
     group: &Group<'_, 'r, 'a>,
     (trials, controls): Sampled<'_, 'r, 'a>,
+    of_one_gpu: bool,
 ) -> Option<Harm<'r, 'a>> {
-    let rate = |count: fn(&Sample<'_, '_>) -> events::Count| {
-        let (events, runs) = trials
-            .iter()
-            .fold((0, 1), |sum, it| (sum.0 + count(it).events, sum.1 + count(it).runs));
+    let spikes = |it: &Sample<'_, '_>| it.spikes[usize::from(of_one_gpu)];
+    let rate = |count: fn(Spikes) -> events::Count| {
+        let counts = trials.iter().map(|it| count(spikes(it)));
+        let (events, runs) = counts.fold((0, 1), |sum, it| (sum.0 + it.events, sum.1 + it.runs));
         events as f64 / runs as f64
     };
-    if rate(|it| it.spikes) <= 1.25 * rate(|it| it.spikes_before) {
+    if rate(|it| it.after) <= 1.25 * rate(|it| it.before) {
         return None;
     }
     let exposure = |it: &Sample<'r, 'a>| Exposure {
         stay: it.stay,
         trial: it.trial,
         is_controlled: it.get(Window::Now).is_some_and(|it| it.shared.is_some()),
-        before: it.spikes_before,
+        before: Some(spikes(it).before).filter(|_| !it.is_unpaired),
         early: Runs::default(),
         latest: Runs::default(),
-        count: it.spikes,
+        count: spikes(it).after,
         first: it.stay.end,
         since: it.stay.end,
         is_widespread: false,
@@ -167,14 +172,19 @@ fn spikes<'r, 'a>(
     let rules = Rules {
         lasting: None,
         intermittent: Some(1),
-        signals: group.rollout.hypotheses,
+        signals: 2 * group.rollout.hypotheses,
         ..group.rules()
     };
-    let (mut harm, _) = events::test(&exposures, rules, "rose far above their usual level")?;
+    let what = if of_one_gpu {
+        "had a GPU far behind the others"
+    } else {
+        "rose far above their usual level"
+    };
+    let (mut harm, _) = events::test(&exposures, rules, what)?;
     let affected = FxHashSet::from_iter(harm.affected.iter().map(|it| it.trial.stay.id));
     let spiking = trials.iter().filter(|it| affected.contains(&it.stay.id));
     harm.effect = estimate(
-        spiking.filter_map(|it| Some(Difference { value: it.highest_spike.get(), ..it.now()? })),
+        spiking.filter_map(|it| Some(Difference { value: spikes(it).highest.get(), ..it.now()? })),
     );
     harm.notes.push("The effect is that of those runs.".into());
     Some(harm)

@@ -49,7 +49,8 @@ pub(super) struct Exposure<'r, 'a> {
     pub stay: Stay<'a>,
     pub trial: Option<&'r Trial<'a>>,
     pub is_controlled: bool,
-    pub before: Count,
+    /// None without a past.
+    pub before: Option<Count>,
     pub early: Runs,
     pub latest: Runs,
     /// Usually that of `latest`.
@@ -78,7 +79,8 @@ pub(super) struct Rules {
 impl<'r, 'a> Exposure<'r, 'a> {
     fn subject(&self, harm: Option<Onset>, chance: f64) -> Subject<'r, 'a> {
         let Self { stay, trial, is_controlled, .. } = *self;
-        Subject { stay, trial, harm, chance, is_controlled, recovers_below: f32::MAX }
+        let has_past = self.before.is_some();
+        Subject { stay, trial, harm, chance, has_past, is_controlled, recovers_below: f32::MAX }
     }
 }
 
@@ -91,8 +93,10 @@ pub(super) fn test<'r, 'a>(
     exposures
         .iter()
         .find(|it| it.trial.is_some() && (it.count.events > 0 || it.latest.events > 0))?;
+    // Peers stand in for the past that newcomers lack.
+    let usual = |it: &Exposure<'_, '_>| it.before.or(it.trial.is_none().then_some(it.count));
     let sum =
-        |count: fn(Count) -> usize| exposures.iter().map(|it| count(it.before)).sum::<usize>();
+        |count: fn(Count) -> usize| exposures.iter().filter_map(usual).map(count).sum::<usize>();
     let (events, runs) = (sum(|it| it.events), sum(|it| it.runs));
     let rate = upper_rate(events, runs);
     let Rules { hypotheses, has_departed_controls, .. } = rules;
@@ -165,7 +169,8 @@ fn counts<'r, 'a>(
             let threshold = unlikely.unwrap_or(runs + 1) + extra;
             (threshold, binomial_tail(threshold, runs, rate))
         });
-        let has_risen = it.before.runs == 0 || events * it.before.runs > it.before.events * runs;
+        let has_risen =
+            it.before.is_none_or(|it| it.runs == 0 || events * it.runs > it.events * runs);
         let onset = Onset {
             at: it.first.max(it.stay.start),
             is_early: it.early.events > 0,

@@ -28,6 +28,8 @@ pub(super) struct Subject<'r, 'a> {
     pub harm: Option<Onset>,
     /// Of being harmed, going by how often the event came before the change.
     pub chance: f64,
+    /// It was seen without the harm before the change.
+    pub has_past: bool,
     /// Its wave has controls for the same hours.
     pub is_controlled: bool,
     pub recovers_below: f32,
@@ -129,8 +131,7 @@ impl Test {
             harmed.iter().map(|(it, onset)| onset.at.saturating_sub(it.stay.start)).max()?;
         let nodes = by_node(&upgraded, &onset, if early { 0 } else { delay });
         let is_controlled = mostly(harmed.iter().map(|(it, _)| it.is_controlled));
-        let has_past =
-            mostly(harmed.iter().map(|(it, _)| it.trial.is_some_and(|it| it.baseline.is_some())));
+        let has_past = mostly(harmed.iter().map(|(it, _)| it.has_past));
         let chance = |nodes: &[NodeOutcome<'_>]| chance(nodes, &controls, is_controlled, has_past);
 
         // Where few racks have it, each may have a fault of its own. But a rack that fails as it

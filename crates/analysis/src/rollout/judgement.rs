@@ -39,6 +39,7 @@ struct Answer<'r, 'a> {
     doubts: Vec<(&'a crate::version::Name, Doubt)>,
     unattributed: Option<Claim>,
     bound: Option<Bound>,
+    is_exposed: bool,
 }
 
 impl Judgement {
@@ -137,7 +138,8 @@ impl<'r, 'a> Answer<'r, 'a> {
             });
         let is_suspected =
             all.harm.as_ref().is_some_and(|harm| harm.strength >= Strength::Suspected);
-        Self { question, suspected: is_suspected.then_some(all), doubts, unattributed, bound }
+        let (is_exposed, suspected) = (!all.exposed.is_empty(), is_suspected.then_some(all));
+        Self { question, suspected, doubts, unattributed, bound, is_exposed }
     }
 }
 
@@ -312,12 +314,15 @@ fn models<'a>(
             models.insert(model.clone(), evidence);
         }
     }
-    for Answer { question, doubts, bound, .. } in answers {
+    for Answer { question, doubts, bound, is_exposed, .. } in answers {
         doubts
             .into_iter()
             .for_each(|(model, doubt)| models.entry(model.clone()).or_default().doubts.push(doubt));
         let Scope::Cohort(cohort) = question.scope else { continue };
         let Some(model) = models.get_mut(&cohort.model) else { continue };
+        if let (Signal::Cost(probe, _), None, true) = (&question.signal, &bound, is_exposed) {
+            model.new_cases.extend(probe.check.case().cloned());
+        }
         model.bounds.extend(bound);
         if let Signal::Absence(probe) = &question.signal
             && !outcomes::has_passed(&rollout.group(question.scope, counts), probe)

@@ -86,18 +86,21 @@ fn before<'a>(probe: &Probe, trial: &Trial<'a>) -> Option<Outcomes<'a>> {
 
 fn of_trial<'r, 'a>(probe: &Probe, kind: Kind, trial: &'r Trial<'a>) -> Option<Exposure<'r, 'a>> {
     let after = Outcomes::of(probe, trial.stay).filter(|_| trial.can_fail(&probe.check))?;
-    let before = match trial.baseline {
-        None => Count::default(),
-        Some(_) => {
-            let before = before(probe, trial)?;
+    let before = match before(probe, trial) {
+        // The controls' sweeps may not have reached the shape either.
+        None if trial.baseline.is_some() && probe.sweep.is_some() => return None,
+        None => None,
+        Some(before) => {
             // Runs that left a version out may well have been the first on this one.
             let is_in_doubt = before
                 .trouble
                 .is_some_and(|it| it.versions_in_doubt && it.runs as usize <= EARLY_RUNS);
             match before.already_had(kind) {
-                true if is_in_doubt || trial.inherits_failure(&probe.check) => Count::default(),
+                true if is_in_doubt || trial.inherits_failure(&probe.check) => {
+                    Some(Count::default())
+                }
                 true => return None,
-                false => before.latest[index(kind)].count(),
+                false => Some(before.latest[index(kind)].count()),
             }
         }
     };
@@ -131,17 +134,17 @@ fn of_control<'r, 'a>(
 ) -> Option<Exposure<'r, 'a>> {
     let end = end.and_then(|end| control.ends[end]);
     let last = end.and_then(|cut| Outcomes::at(probe, control.stay, cut));
-    let (before, early, latest) = match control.start.zip(Some(end)) {
-        None => (Runs::default(), last?.early[index(kind)], last?.latest[index(kind)]),
-        Some((start, end)) => {
-            let first =
-                Outcomes::at(probe, control.stay, start).filter(|it| !it.already_had(kind))?;
+    let first = control.start.and_then(|cut| Some((cut, Outcomes::at(probe, control.stay, cut)?)));
+    let (before, early, latest) = match first.filter(|(_, first)| first.latest[0].len > 0) {
+        None => (None, last?.early[index(kind)], last?.latest[index(kind)]),
+        Some((_, first)) if first.already_had(kind) => return None,
+        Some((start, first)) => {
             let early = first.early[index(kind)];
             let since =
                 end.map_or(0, |end| end.runs_before.saturating_sub(start.runs_before) as usize);
             let later = last.filter(|_| since > early.len && early.len == EARLY_RUNS);
             (
-                first.latest[index(kind)],
+                Some(first.latest[index(kind)].count()),
                 early,
                 later.map_or(early, |it| it.latest[index(kind)].last(since)),
             )
@@ -152,7 +155,7 @@ fn of_control<'r, 'a>(
         stay,
         trial: None,
         is_controlled: true,
-        before: before.count(),
+        before,
         early,
         latest,
         count,
@@ -202,7 +205,8 @@ pub(super) fn failures<'r, 'a>(
         harm.fault =
             troubles.map(|it| &it.fault).min_by_key(|fault| (fault.kind != kind, *fault)).cloned();
         let sat_out = |it: &Affected<'_, '_>| {
-            it.trial.baseline.is_some_and(|it| Outcomes::of(probe, it).is_none())
+            before(probe, it.trial).is_some()
+                && it.trial.baseline.is_some_and(|it| Outcomes::of(probe, it).is_none())
         };
         if mostly(harm.affected.iter().map(sat_out)) {
             harm.strength = harm.strength.min(Strength::Suspected);
@@ -287,6 +291,7 @@ pub(super) fn absence<'r, 'a>(group: &Group<'_, 'r, 'a>, probe: &Probe) -> Asses
                 trial: Some(trial),
                 harm,
                 chance: 0.0,
+                has_past: trial.baseline.is_some(),
                 is_controlled: false,
                 recovers_below: f32::MAX,
             });

@@ -59,9 +59,18 @@ pub(super) struct Sample<'r, 'a> {
     /// How much further its slowest GPU has fallen behind.
     pub lag: f32,
     pub rose_at: Option<Tick>,
-    pub spikes_before: Count,
-    pub spikes: Count,
-    pub highest_spike: Coarse,
+    /// Of the whole node, and of single GPUs.
+    pub spikes: [Spikes; 2],
+    /// It has no past in this case, so its level is compared with other nodes'.
+    pub is_unpaired: bool,
+}
+
+/// Single runs that stood far above the rest.
+#[derive(Clone, Copy)]
+pub(super) struct Spikes {
+    pub before: Count,
+    pub after: Count,
+    pub highest: Coarse,
 }
 
 impl Sample<'_, '_> {
@@ -127,9 +136,12 @@ impl<'r, 'a> Samples<'r, 'a> {
     pub(super) fn of(group: &Group<'_, 'r, 'a>, probe: &Probe, metric: Metric) -> Self {
         let mut sampler = Sampler { probe, metric, noise: [0.0; 2] };
         let sides = |wave: &&'r Wave<'a>| {
-            Vec::from_iter(
-                group.trials_of(wave).filter_map(|trial| Some((trial, sampler.of_trial(trial)?))),
-            )
+            let all = group.trials_of(wave).filter_map(|it| Some((it, sampler.of_trial(it)?)));
+            let mut all = Vec::from_iter(all);
+            if all.iter().any(|(_, sides)| sides.before.is_some()) {
+                all.retain(|(_, sides)| sides.before.is_some());
+            }
+            all
         };
         let waves = Vec::from_iter(group.waves.iter().map(sides));
         let mut samples = Self { trials: Vec::new(), controls: Vec::new(), noise: 0.0 };
@@ -137,7 +149,8 @@ impl<'r, 'a> Samples<'r, 'a> {
             return samples;
         }
         let controls = group.waves.iter().flat_map(|wave| &wave.controls).filter_map(|control| {
-            let sides = sampler.of_control(control, control.start.is_none().then_some(0))?;
+            let is_peer = control.start.is_none();
+            let sides = sampler.of_control(control, is_peer.then_some(0), is_peer)?;
             sides.before.or(sides.after.map(|(side, _)| side))
         });
         let trials = || waves.iter().flatten().map(|(_, sides)| sides);
@@ -170,15 +183,15 @@ impl<'r, 'a> Samples<'r, 'a> {
         sampler: &Sampler<'_>,
         wave: &Wave<'a>,
         place: (usize, Option<usize>),
-        trials: impl Iterator<Item = &'s (&'r Trial<'a>, Sides<'a>)>,
+        trials: impl Iterator<Item = &'s (&'r Trial<'a>, Sides<'a>)> + Clone,
     ) where
         'r: 's,
     {
+        let is_unpaired = trials.clone().all(|(_, sides)| sides.before.is_none());
         let of_control = |it: &Control<'a>| {
-            sampler.sample(it.stay, None, place, &sampler.of_control(it, place.1)?)
+            sampler.sample(it.stay, None, place, &sampler.of_control(it, place.1, is_unpaired)?)
         };
         let mut controls = Vec::from_iter(wave.controls.iter().filter_map(of_control));
-        let is_unpaired = wave.peers.is_some();
         let halls = [0, 1, 2, 3].map(|window| {
             hall(controls.iter().filter_map(|it| it.differences[window]), is_unpaired)
         });
@@ -188,11 +201,16 @@ impl<'r, 'a> Samples<'r, 'a> {
             let Some(mut sample) = sampler.sample(trial.stay, Some(trial), place, sides) else {
                 continue;
             };
-            let witness = trial.witness.as_deref().and_then(of_control).map(|witness| {
-                witness.differences.map(|it| {
-                    it.map(|it| Difference { shared: Some(0.0), error: it.error * 1.4, ..it })
-                })
-            });
+            let witness = trial
+                .witness
+                .as_deref()
+                .filter(|_| !is_unpaired)
+                .and_then(of_control)
+                .map(|witness| {
+                    witness.differences.map(|it| {
+                        it.map(|it| Difference { shared: Some(0.0), error: it.error * 1.4, ..it })
+                    })
+                });
             sample.subtract(&witness.unwrap_or(halls));
             // Without a past, only peers say what its level should be; and one run says nothing of noise.
             if if is_unpaired { halls[0].is_some() } else { self.noise > 0.0 } {
@@ -260,23 +278,28 @@ impl Sampler<'_> {
             self.side(&stay.epoch().cut, column).filter(|side| side.windows.runs > 0)
         };
         let after = own(trial.stay).filter(|_| trial.can_compare(&self.probe.check))?;
-        let before = trial.baseline.map_or(Some(None), |baseline| own(baseline).map(Some))?;
+        let before = trial.baseline.and_then(own);
         let runs = after.windows.runs.into();
         Some(Sides {
             column,
             before,
-            also_before: trial.returns_to.and_then(own),
+            also_before: before.and(trial.returns_to).and_then(own),
             first: before.filter(|_| trial.returns_to.is_none()).and_then(first_runs),
             early: after.windows.early().or(after.windows.latest()),
             after: Some((after, runs)),
         })
     }
 
-    fn of_control<'a>(&self, control: &Control<'a>, end: Option<usize>) -> Option<Sides<'a>> {
+    fn of_control<'a>(
+        &self,
+        control: &Control<'a>,
+        end: Option<usize>,
+        as_peer: bool,
+    ) -> Option<Sides<'a>> {
         let column = control.stay.unit.column(&self.probe.check, self.probe.hint)?;
         let end = end.and_then(|end| control.ends[end]);
         let after = end.and_then(|cut| self.side(cut, column)).filter(|side| side.windows.runs > 0);
-        let Some(start) = control.start else {
+        let Some(start) = control.start.filter(|_| !as_peer) else {
             let after = Some((after?, usize::MAX));
             return Some(Sides {
                 column,
@@ -338,15 +361,21 @@ impl Sampler<'_> {
             side.filter(|_| self.metric == Metric::Time).map_or(0.0, |it| it.case.lag.get())
         };
         let threshold = Coarse::of(self.metric.limit().max(6.0 * old_noise));
-        let spikes = |side: Option<Side<'_>>| {
-            let (events, highest) = side.map(|it| it.windows.spikes(threshold)).unwrap_or_default();
-            (Count { events, runs: side.map_or(0, |it| it.case.runs.latest.into()) }, highest)
-        };
         let last = sides.after.map(|(side, _)| side);
+        let spikes = |read: &dyn Fn(Side<'_>) -> (usize, Coarse)| {
+            let [(before, _), (after, highest)] = [sides.before, last].map(|side| {
+                let (events, highest) = side.map(read).unwrap_or_default();
+                (Count { events, runs: side.map_or(0, |it| it.case.runs.latest.into()) }, highest)
+            });
+            Spikes { before, after, highest }
+        };
+        let of_gpus = |side: Side<'_>| match (self.metric, side.case.gpu_spikes) {
+            (Metric::Time, (runs, highest)) => (runs.into(), highest),
+            (Metric::Memory, _) => Default::default(),
+        };
         let delay = last
             .map(|it| it.case.rose_after)
             .filter(|&it| it > Coarse::ZERO && self.metric == Metric::Time);
-        let (spikes_after, highest_spike) = spikes(last);
         Some(Sample {
             stay,
             trial,
@@ -367,9 +396,8 @@ impl Sampler<'_> {
             rose_at: delay.map(|it| {
                 stay.start.saturating_add((it.get() * CaseCut::DELAY) as Tick).min(stay.end)
             }),
-            spikes_before: spikes(sides.before).0,
-            spikes: spikes_after,
-            highest_spike,
+            spikes: [spikes(&|side| side.windows.spikes(threshold)), spikes(&of_gpus)],
+            is_unpaired: sides.before.is_none(),
         })
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn test<'r, 'a>(
         .filter(|it| it.median > metric.margin() / 2.0)?;
     let early = estimate(trials.iter().filter_map(|it| it.get(Window::Early)))?;
     let peers = |sample: &Sample<'_, '_>| group.waves[sample.wave.0].peers;
-    let is_unpaired = mostly(trials.iter().map(|it| peers(it).is_some()));
+    let is_unpaired = mostly(trials.iter().map(|it| it.is_unpaired));
     let has_departed_peers = mostly(trials.iter().map(|it| peers(it) == Some(Peers::Departed)));
 
     let look = |window: Window, change: Estimate, needed: f64| {
@@ -47,7 +47,7 @@ pub(super) fn test<'r, 'a>(
             needed * group.rollout.hypotheses as f64,
         );
         // One run can be a mishap, though not on several new machines.
-        let repeated = trials.iter().filter(|it| it.runs >= 2 || peers(it).is_some());
+        let repeated = trials.iter().filter(|it| it.runs >= 2 || it.is_unpaired);
         let step = estimate(repeated.clone().filter_map(|it| read(it)));
         let is_clear = step.is_some_and(|it| is_clear(metric, it))
             && (!is_unpaired || count_nodes(repeated.map(|it| it.stay)) >= 2);
@@ -110,7 +110,7 @@ pub(super) fn test<'r, 'a>(
     }
     harm.controls = count_nodes(controls.iter().map(|it| it.stay));
     harm.notes.insert(0, match (is_unpaired, count(harm.controls, "node")) {
-        (true, others) => format!("The nodes are new, so each is compared with {others} on the old version."),
+        (true, others) => format!("The nodes have no past in this case, so each is compared with {others} on the old version."),
         _ if harm.controls < LEAST_CONTROLS => "Each node is compared with its own past; too few unchanged nodes ran in the same hours.".into(),
         (_, others) => format!("Each node is compared with its own past, net of {others} that did not change."),
     });

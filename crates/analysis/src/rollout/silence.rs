@@ -84,6 +84,7 @@ pub(super) fn assess<'r, 'a>(group: &Group<'_, 'r, 'a>) -> Assessment<'r, 'a> {
             trial: None,
             harm,
             chance: 0.0,
+            has_past: true,
             is_controlled: true,
             recovers_below: f32::MAX,
         }
@@ -98,6 +99,7 @@ pub(super) fn assess<'r, 'a>(group: &Group<'_, 'r, 'a>) -> Assessment<'r, 'a> {
             trial: Some(trial),
             harm,
             chance: usual,
+            has_past: trial.baseline.is_some(),
             is_controlled,
             recovers_below: f32::MAX,
         }

@@ -76,15 +76,14 @@ impl Slots {
         (start, end, times): (Tick, Tick, &[Tick]),
     ) -> Option<Exposure<'r, 'a>> {
         let slot = wave.pause.clamp(HOUR, DAY);
-        let before =
-            before.map(|(start, end, times)| slots(times, start, end, slot).1).unwrap_or_default();
+        let before = before.map(|(start, end, times)| slots(times, start, end, slot).1);
         let (early, latest, all) = slots(times, start, end, slot);
         let first = times.first().copied().unwrap_or(0);
-        (!before.last(1).is_full()).then(|| Exposure {
+        before.is_none_or(|it| !it.last(1).is_full()).then(|| Exposure {
             stay,
             trial: None,
             is_controlled: true,
-            before: before.count(),
+            before: before.map(Runs::count),
             early,
             latest,
             // A serious one counts however long ago it was.
@@ -104,7 +103,8 @@ impl Slots {
         let before =
             before.as_ref().filter(|_| trial.inherits.is_none()).map(|it| (it.0, it.1, &it.2[..]));
         let exposure = self.exposure(wave, trial.stay, before, (start, end, &times))?;
-        Some(Exposure { trial: Some(trial), ..exposure })
+        let before = trial.baseline.map(|_| exposure.before.unwrap_or_default());
+        Some(Exposure { trial: Some(trial), before, ..exposure })
     }
 
     fn of_control<'r, 'a>(

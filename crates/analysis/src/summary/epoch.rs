@@ -154,6 +154,8 @@ pub(crate) struct CaseCut {
     pub is_regular: bool,
     /// How far its slowest GPU had fallen behind the others.
     pub lag: Coarse,
+    /// In how many of the latest runs one GPU stood far above the others, and how far at most.
+    pub gpu_spikes: (u8, Coarse),
     /// How long after the epoch's start its time rose to stay, in units of [`Self::DELAY`].
     pub rose_after: Coarse,
     pub digest: Digest,

@@ -55,6 +55,8 @@ pub(crate) struct Current {
     /// By slot.
     pub uuids: Vec<String>,
     pub fitted: GpuSet,
+    /// Nothing has passed on some of them since the last change.
+    pub has_untested_gpus: bool,
     /// At first and now.
     pub temperatures: Option<(f32, f32)>,
     /// The times of the last three runs, and zeros before the first.
@@ -160,6 +162,7 @@ fn current(track: &Track, open: &Epoch) -> Current {
     Current {
         uuids: gpus.slots.iter().map(|slot| slot.uuid.clone()).collect(),
         fitted,
+        has_untested_gpus: !(track.untested_gpus & fitted).is_empty(),
         temperatures: early.zip(gpus.temperature),
         last_runs: [(); EARLY_RUNS].map(|()| last_runs.next().unwrap_or(0)),
         cases: latest.collect(),

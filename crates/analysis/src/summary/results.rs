@@ -45,17 +45,18 @@ pub(super) fn tests_anything(run: &Run, model: &str) -> bool {
 }
 
 impl Track {
-    /// Says whether anything was timed, and whether anything passed. `named_gpus` is given if it
+    /// Says whether anything was timed, and on which GPUs anything passed. `named_gpus` is given if it
     /// should be the usual number.
     pub(super) fn take_results(
         &mut self,
         run: &Run,
         named_gpus: Option<usize>,
         moment: &Moment<'_>,
-    ) -> (bool, bool) {
+    ) -> (bool, GpuSet) {
         let entries = self.entries(run, moment);
         let mut implied = self.take_sweeps(&entries);
-        let (mut is_timed, mut has_passed, mut measured) = (false, false, Measurements::default());
+        let (mut is_timed, mut passed, mut measured) =
+            (false, GpuSet::default(), Measurements::default());
         for results in entries.chunk_by(|a, b| a.column == b.column) {
             let column = results[0].column;
             let mut verdict = Verdict::passing(implied.remove(&column).unwrap_or_default());
@@ -76,7 +77,7 @@ impl Track {
                 is_timed = true;
                 self.set_unit(column, measured.is_throughput);
             }
-            has_passed |= !verdict.passed.is_empty();
+            passed = passed | verdict.passed;
             self.series[column].add(verdict, &mut measured, moment);
         }
         measured.clear();
@@ -84,7 +85,7 @@ impl Track {
             self.series[column].add(Verdict::passing(passed), &mut measured, moment);
         }
         self.take_problems(run, !entries.is_empty(), named_gpus, moment);
-        (is_timed, has_passed)
+        (is_timed, passed)
     }
 
     /// In order of column and slot.

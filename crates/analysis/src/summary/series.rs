@@ -32,6 +32,7 @@ struct Point {
     /// 0 when it is not known.
     memory: u16,
     lag: Coarse,
+    gpu_spike: Coarse,
     failure: Option<Kind>,
 }
 
@@ -122,8 +123,8 @@ pub(super) fn between<'r, T>(
 impl Series {
     /// For a check that has passed at these times.
     pub(super) fn passing(times: impl Iterator<Item = Tick>, passed: GpuSet) -> Self {
-        let pass =
-            |time| Point { time, cost: NO_COST, memory: 0, lag: Coarse::ZERO, failure: None };
+        let (lag, gpu_spike) = Default::default();
+        let pass = |time| Point { time, cost: NO_COST, memory: 0, lag, gpu_spike, failure: None };
         let points = Vec::from_iter(times.map(pass));
         let passed = if points.is_empty() { GpuSet::default() } else { passed };
         Self { points, passed, ..Self::default() }
@@ -169,6 +170,7 @@ impl Series {
             cost: level.map_or(NO_COST, |level| pack(level - *self.base.get_or_insert(level))),
             memory: memory.map_or(0, |steps| steps.round() as u16 + 1),
             lag: Coarse::of(lag),
+            gpu_spike: Coarse::of(self.siblings.spike(&run.costs)),
             failure,
         };
         self.push(point, moment.epoch_start);
@@ -254,8 +256,10 @@ impl Series {
         let (since, full_runs) = span.full_runs;
         let own = span.is_epoch.then_some(self);
         let risen = own.and_then(|it| it.risen_since).map(|time| time - span.before.start);
+        let spikes = settled(before).iter().map(|it| it.gpu_spike).filter(|&it| it > Coarse::ZERO);
         let case = CaseCut {
             time,
+            gpu_spikes: (spikes.clone().count() as u8, spikes.max().unwrap_or_default()),
             runs: Counts {
                 latest: settled(before).len() as u8,
                 early: early.clone().count() as u8,

@@ -152,6 +152,16 @@ impl Siblings {
         Some(lags.fold(0.0, f32::max)).filter(|&lag| lag > self.threshold()).unwrap_or(0.0)
     }
 
+    /// How far the worst of these GPUs was behind in this run and not in the two before, if clearly.
+    pub(super) fn spike(&self, costs: &[(usize, f32)]) -> f32 {
+        let spike = |gpu: &Sibling| {
+            let [now, previous, older] = gpu.recent;
+            unpack(now) - unpack(gpu.offset.max(previous.min(older)))
+        };
+        let spikes = costs.iter().filter_map(|&(slot, _)| self.gpus.get(slot)).map(spike);
+        Some(spikes.fold(0.0, f32::max)).filter(|&spike| spike > self.threshold()).unwrap_or(0.0)
+    }
+
     pub(super) fn slowest(&self, is_fitted: impl Fn(usize) -> bool + Copy) -> Slowest {
         let fitted = self.gpus.iter().enumerate().filter(move |&(slot, _)| is_fitted(slot));
         // A wrong offset moves the level, so the siblings' own distances are what counts.

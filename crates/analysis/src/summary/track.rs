@@ -7,7 +7,7 @@ use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cohort, Column, Counts, Cut, Epoch, Moment, Windows,
+    Cohort, Column, Counts, Cut, Epoch, GpuSet, Moment, Windows,
     gpus::Gpus,
     results,
     series::{KEPT_RUNS, SPARE_RUNS, Series, Span, between},
@@ -32,6 +32,8 @@ pub(super) struct Track {
     pub untested: Option<(Tick, VersionSet)>,
     log: VersionLog,
     pub gpus: Gpus,
+    /// Those on which nothing has passed in the open epoch.
+    pub untested_gpus: GpuSet,
     pub columns: ArcIntern<Vec<Column>>,
     /// By column.
     pub series: Vec<Series>,
@@ -76,13 +78,17 @@ impl Track {
         };
         // An agent reports a lost GPU itself, as a problem of its node.
         let counts_gpus = (origin == Origin::Import && !named.is_empty()).then_some(named.len());
-        let (is_timed, has_passed) = self.take_results(run, counts_gpus, &moment);
+        let (is_timed, passed) = self.take_results(run, counts_gpus, &moment);
+        if self.open.runs == 0 {
+            self.untested_gpus = self.gpus.matching(|slot| !slot.uuid.is_empty());
+        }
+        self.untested_gpus = self.untested_gpus - passed;
         if is_timed {
             self.gpus.note_temperatures(&own);
         }
         let count = |runs: u16, counts: bool| runs.saturating_add((counts && !run.partial).into());
         self.open.measured_runs = count(self.open.measured_runs, is_timed);
-        self.open.passed_runs = count(self.open.passed_runs, has_passed);
+        self.open.passed_runs = count(self.open.passed_runs, !passed.is_empty());
         (self.open.end, self.open.runs) = (time, self.open.runs + 1);
         if self.open.runs == 2 {
             self.open.second_run = time;

@@ -513,3 +513,85 @@ fn a_gpu_disappears_and_takes_its_firmware_with_it() {
         );
     });
 }
+
+#[test]
+fn single_gpus_that_are_slow_now_and_then() {
+    play(40, 21, &[Stops], |lab, harmful| {
+        lab.roll_out(10);
+        lab.effect(move |draft| {
+            let slow = draft.rng.random_range(0..8);
+            let is_harmed = harmful && upgraded(draft);
+            draft.slow(50.0, |_, gpu| is_harmed && gpu == slow);
+        });
+    });
+}
+
+#[test]
+fn new_machines_that_keep_logging_an_xid() {
+    play(40, 24, &[StopsOnlyIfHarmful], |lab, harmful| {
+        lab.lives.extend(lab.scattered(0..10).into_iter().map(|node| (node, 12..24)));
+        lab.roll_out(10);
+        lab.log_xids(79, move |draft| if harmful && upgraded(draft) { 0.3 } else { 0.002 });
+    });
+}
+
+#[test]
+fn a_case_that_is_added_as_the_rollout_begins() {
+    for is_wrong in [true, false] {
+        play(40, 16, &[Stops], |lab, harmful| {
+            lab.roll_out(10);
+            lab.fail_when(Class::WrongResult, move |it| harmful && is_wrong && upgraded(it));
+            lab.slow_when(50.0, move |it| harmful && upgraded(it));
+            lab.effect(|it| it.run.results.retain(|result| it.round >= 9 || &*result.case != "a"));
+        });
+    }
+}
+
+#[test]
+fn nodes_that_the_driver_broke_report_no_version() {
+    play(40, 16, &[Holds], |lab, harmful| {
+        let broken = lab.scattered(5..10);
+        lab.roll_out(10);
+        lab.fail_when(Class::DriverMismatch, move |it| {
+            harmful && upgraded(it) && broken.contains(&it.node)
+        });
+        lab.effect(|draft| {
+            if draft.run.results.iter().any(|result| result.outcome.failure().is_some()) {
+                draft.run.versions.remove("driver");
+            }
+        });
+    });
+}
+
+#[test]
+fn one_pass_does_not_clear_a_node_that_keeps_failing() {
+    let standing = |fails: fn(usize) -> bool| {
+        let mut lab = Lab::new(0, 10);
+        lab.fail_when(Class::Hang, move |it| {
+            it.node == 0 && (6..15).contains(&it.round) && fails(it.round)
+        });
+        verdicts(&lab.analyse())
+    };
+    assert_eq!(standing(|round| round % 3 != 0), ["suspected node failure [] [a]"]);
+    assert_eq!(standing(|_| true), ["recovered node failure [] [a]"]);
+}
+
+#[test]
+fn a_named_node_must_have_passed_on_all_its_gpus() {
+    let mut lab = Lab::new(0, 20);
+    lab.roll_out(6);
+    lab.effect(|draft| {
+        if draft.node == 0 && upgraded(draft) {
+            for case in ["a", "b"] {
+                draft.end(case, &Outcome::Skipped("busy".into()), |gpu| gpu > 0);
+            }
+        }
+    });
+    let analysis = lab.analyse();
+    let ask = |nodes: &[&str]| {
+        let nodes = nodes.iter().map(ToString::to_string).collect();
+        analysis.gate(&GateQuery { nodes, ..GateQuery::new("driver", "580") })
+    };
+    assert_eq!([&["n000"], &["n001"]].map(|it| ask(it).verdict), [Verdict::Wait, Verdict::Go]);
+    assert!(ask(&[]).not_covered.iter().any(|gap| gap.ends_with("tested on it: n000.")));
+}

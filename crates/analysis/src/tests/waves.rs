@@ -124,14 +124,11 @@ fn a_short_lived_node_leaves_at_once_and_any_other_after_a_week() {
     let (mut collector, now) = after_canaries();
     report(&mut collector, "n005", now, "570", &[Concern::AGENT_STOPPED, Concern::SHORT_LIVED]);
     report(&mut collector, "n006", now, "570", &[Concern::AGENT_STOPPED]);
-    for (days, nodes, findings) in [(1, 29, &["confirmed node silent [] []"][..]), (8, 28, &[])] {
+    for (days, nodes) in [(1, 29), (8, 28)] {
         let now = now + SignedDuration::from_hours(24 * days);
         hear_all(&mut collector, now);
         let analysis = collector.analyse(now);
-        assert_eq!(
-            (analysis.nodes().count(), verdicts(&analysis)),
-            (nodes, Vec::from_iter(findings.iter().map(|it| it.to_string())))
-        );
+        assert_eq!((analysis.nodes().count(), verdicts(&analysis)), (nodes, vec![]));
     }
 }
 
