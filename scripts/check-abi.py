@@ -39,6 +39,10 @@ TARGETS = {
             ["nvidia-cublas==13.1.0.3", *CUDA_13],
         ],
     ),
+    "nccl.rs": (
+        "nccl.h",
+        [["nvidia-nccl-cu11==2.14.3", *CUDA_11], ["nvidia-nccl-cu13==2.28.9", *CUDA_13]],
+    ),
     "cudnn.rs": (
         "cudnn.h",
         [

@@ -10,11 +10,11 @@ use std::{
 use gpuvitals_agent::outbox::Sender;
 use gpuvitals_model::{Case, Suite};
 use gpuvitals_node::{health, host::Host, inventory::Node, stack::Stack};
-use gpuvitals_selftest::{Control, Deadlines, Plan};
+use gpuvitals_selftest::{Control, Deadlines, Plan, SiteTest};
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::settings::{period, variable};
+use crate::settings::{period, text_or_table, variable};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TestArgs {
@@ -51,6 +51,25 @@ pub(crate) struct CaseArgs {
     /// How long reading the libraries may take [default: 3m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     load_timeout: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SiteArgs {
+    /// A command of your own that prints results in the import format
+    #[arg(long = "site-test", value_name = "[STACK:]NAME=COMMAND")]
+    #[arg(value_parser = text_or_table::<SiteTest>)]
+    pub(crate) site_tests: Vec<SiteTest>,
+}
+
+impl SiteArgs {
+    pub(crate) fn for_stacks<'s>(
+        &self,
+        stacks: impl IntoIterator<Item = &'s Stack>,
+    ) -> anyhow::Result<Vec<SiteTest>> {
+        let names = Vec::from_iter(stacks.into_iter().map(Stack::name));
+        SiteTest::check_all(&self.site_tests, &names).map_err(anyhow::Error::msg)?;
+        Ok(self.site_tests.clone())
+    }
 }
 
 /// Whose results they are, for a collector.

@@ -4,16 +4,16 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use gpuvitals_agent::{
     daemon as node_daemon,
-    daemon::{Agent, Reservations, Settings, Sidecar, SiteTest},
+    daemon::{Agent, Reservations, Settings, Sidecar},
     export::Export,
     handoff::Socket,
     kubernetes::Kubelet,
     spool::Limits,
 };
 use gpuvitals_client::CollectorUrl;
+use gpuvitals_model::Verdict;
 use gpuvitals_model::{Suite, text::printable};
 use gpuvitals_node::{child::Account, stack::StackSpec};
-use gpuvitals_selftest::Verdict;
 use gpuvitals_telemetry::Otlp;
 use tracing::level_filters::LevelFilter;
 
@@ -23,10 +23,10 @@ use crate::{
     credentials::NodeArgs,
     daemon,
     exit::Exit,
-    settings::{Config, period, text_or_table},
+    settings::{Config, period},
     stacks::StackArgs,
     systemd,
-    testing::{CaseArgs, SenderArgs},
+    testing::{CaseArgs, SenderArgs, SiteArgs},
 };
 
 #[derive(Debug, clap::Args)]
@@ -53,10 +53,8 @@ pub(crate) struct Args {
     stacks: StackArgs,
     #[command(flatten)]
     cases: CaseArgs,
-    /// A command of your own that prints results in the import format
-    #[arg(long = "site-test", value_name = "[STACK:]NAME=COMMAND")]
-    #[arg(value_parser = text_or_table::<SiteTest>)]
-    site_tests: Vec<SiteTest>,
+    #[command(flatten)]
+    site: SiteArgs,
     /// Whom workers run as when the agent is root: a name, or UID:GID [default: nobody, or the
     /// owner of a private stack]
     #[arg(long, value_name = "USER", value_parser = node_daemon::user_named)]
@@ -153,7 +151,7 @@ impl Args {
             is_short_lived: self.short_lived,
             sidecars: self.sidecars,
             cases: self.cases.cases(Suite::Standard)?,
-            site_tests: self.site_tests,
+            site_tests: self.site.site_tests,
             deadlines: self.cases.deadlines(),
             interval: self.interval.unwrap_or(usual.interval),
             baseline_runs: self.baseline_runs.unwrap_or(usual.baseline_runs),

@@ -1,14 +1,14 @@
 //! `compare`: two stacks in turn on one GPU, before any rollout.
 
-use gpuvitals_model::Suite;
 use gpuvitals_model::finding::{Finding, Kind};
+use gpuvitals_model::{Suite, case::Gpus};
 use gpuvitals_selftest::compare::{Comparison, compare};
 
 use crate::{
     exit::Exit,
     output::{Output, Page},
     stacks::StackArgs,
-    testing::{TestArgs, with_progress},
+    testing::{SiteArgs, TestArgs, with_progress},
 };
 
 /// How many cases are listed under one finding.
@@ -23,6 +23,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     tests: TestArgs,
     #[command(flatten)]
+    site: SiteArgs,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -30,12 +32,24 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let [old, new] = args.stacks.resolve_pair()?;
     let (mut plan, node) = args.tests.plan(Vec::new(), Suite::Standard)?;
     plan.devices.sort_by_key(|device| device.busy().is_some());
-    plan.devices.truncate(1);
+    let idle = plan.devices.iter().filter(|device| device.busy().is_none()).count();
+    let has_groups = plan.cases.iter().any(|case| case.spec().gpus == Gpus::Group);
+    plan.devices.truncate(if has_groups { idle.max(1) } else { 1 });
+    (plan.first_gpu_only, plan.site_tests) = (true, args.site.for_stacks([&old, &new])?);
     let comparison = with_progress(|control| compare([&old, &new], &plan, &node, control));
     let (exit, verdict) = match &comparison {
         it if it.is_worse() => (Exit::Stop, format!("Stack {} is worse.", new.name())),
         Comparison { compared: 0, .. } => {
             (Exit::NoVerdict, "No verdict: nothing could be compared.".into())
+        }
+        Comparison { untested, .. } if !untested.is_empty() => {
+            let changes = Vec::from_iter(untested.iter().map(ToString::to_string)).join(", ");
+            (
+                Exit::NoVerdict,
+                format!(
+                    "No verdict: nothing is worse, but no case passed that runs these: {changes}."
+                ),
+            )
         }
         it => (
             Exit::Fine,

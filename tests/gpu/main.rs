@@ -22,6 +22,7 @@ mod server;
 mod sidecar;
 mod stories;
 mod suites;
+mod upgrades;
 
 use std::{env, path::PathBuf};
 

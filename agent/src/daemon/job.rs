@@ -8,10 +8,10 @@ use gpuvitals_node::{
     inventory::Node,
     stack::Stack,
 };
-use gpuvitals_selftest::{Control, Deadlines, Plan, Session};
+use gpuvitals_selftest::{Control, Deadlines, Plan, Session, SiteTest};
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, SiteTest, site};
+use super::Settings;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct TestJob {
@@ -20,6 +20,9 @@ pub(super) struct TestJob {
     /// Whether it may leave out any of the node's own tests.
     #[serde(default)]
     pub(super) is_partial: bool,
+    /// How many devices the node has, tested or not.
+    #[serde(default)]
+    node_gpus: usize,
     cases: Vec<Case>,
     site_tests: Vec<SiteTest>,
     deadlines: Deadlines,
@@ -46,6 +49,7 @@ impl TestJob {
             is_partial: *tests != Tests::Configured,
             cases: if devices.is_empty() { Vec::new() } else { cases },
             devices,
+            node_gpus: node.devices.len(),
             site_tests,
             deadlines: settings.deadlines,
             versions: node.versions.clone(),
@@ -61,16 +65,15 @@ impl TestJob {
         launch: &Launch,
         control: &Control,
     ) -> Run {
-        let Self { devices, cases, site_tests, deadlines, versions, problems, .. } = self.clone();
+        let Self { devices, node_gpus, cases, site_tests, deadlines, versions, problems, .. } =
+            self.clone();
         let node = Node { devices, versions, problems, ..Node::default() };
         let (launch, host) = (launch.clone(), host.clone());
-        let plan = Plan { deadlines, launch, host, ..Plan::new(Vec::new(), cases, &node) };
-        let session = Session::open(&plan, &node, control);
-        let watch = start_watch(&plan, control);
-        let mut run = session.test(stack, &plan.cases);
-        site::SiteRunner { plan: &plan, stack, control, watch: watch.as_ref() }
-            .extend(&mut run, &site_tests);
-        run
+        let plan =
+            Plan { node_gpus, deadlines, launch, host, ..Plan::new(Vec::new(), cases, &node) };
+        let mut session = Session::open(&plan, &node, control);
+        session.watch = start_watch(&plan, control);
+        session.test(stack, &plan.cases, &site_tests)
     }
 }
 

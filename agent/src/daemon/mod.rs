@@ -10,9 +10,7 @@ mod pause;
 mod privilege;
 mod reservation;
 mod round;
-mod shell;
 mod sidecar;
-mod site;
 mod subject;
 mod tester;
 
@@ -38,14 +36,13 @@ pub use self::{
     account::{UnknownAccount, group_named, user_named},
     reservation::Reservations,
     sidecar::{Sidecar, SidecarError, SidecarServer},
-    site::SiteTest,
 };
 use gpuvitals_node::{
     child::Account,
     host::Host,
     stack::{StackError, StackSpec},
 };
-use gpuvitals_selftest::Deadlines;
+use gpuvitals_selftest::{Deadlines, SiteTest};
 
 use self::{health::HealthLoop, pause::Pause, subject::Source, tester::Tester};
 use crate::{
@@ -303,9 +300,7 @@ fn check(settings: &Settings) -> Result<(), AgentError> {
     if let Some((_, name)) = names.iter().enumerate().find(|(at, it)| names[..*at].contains(it)) {
         return Err(AgentError::Settings(format!("two stacks are called {name}")));
     }
-    for (at, test) in settings.site_tests.iter().enumerate() {
-        test.check(&names, &settings.site_tests[..at]).map_err(AgentError::Settings)?;
-    }
+    SiteTest::check_all(&settings.site_tests, &names).map_err(AgentError::Settings)?;
     settings.stacks.iter().try_for_each(|spec| Ok(privilege::resolve(spec, settings).map(drop)?))
 }
 

@@ -12,8 +12,8 @@ use gpuvitals_model::device::Device;
 use gpuvitals_node::child::Launch;
 use gpuvitals_selftest;
 
-use super::shell::Running;
 use crate::kubernetes::{Allocation, Kubelet};
+use gpuvitals_node::child::shell::Running;
 
 const COMMAND_WITHIN: Duration = Duration::from_secs(10);
 const MOST_BYTES: u64 = 1 << 20;

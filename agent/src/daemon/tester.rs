@@ -9,13 +9,13 @@ use std::{
     time::Instant,
 };
 
+use gpuvitals_model::Verdict;
 use gpuvitals_model::{
     Body, Outcome, Problem, Run, Tests,
     device::{ComputeMode, Device},
     text::printable,
 };
 use gpuvitals_node::inventory::Node;
-use gpuvitals_selftest::Verdict;
 use tokio::sync::{oneshot, watch};
 
 use super::{

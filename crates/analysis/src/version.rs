@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use gpuvitals_model::{Revision, Versions};
+use gpuvitals_model::{Revision, Versions, component};
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) const SELF_TEST: &str = "self-test";
 /// The version of a component that differs from run to run.
 pub(crate) const VARIOUS: &str = "various";
+
+/// That of a component which is reported only while it differs from the driver.
+pub(crate) const AS_DRIVER: &str = "same as driver";
 
 pub(crate) type Name = ArcIntern<String>;
 
@@ -54,6 +57,13 @@ impl VersionSet {
     /// The version of the same component that it has instead of this one.
     pub(crate) fn instead_of(&self, version: &Version) -> Option<&Version> {
         self.iter().find(|it| it.component == version.component).filter(|&it| it != version)
+    }
+
+    /// The same for people: a libcuda that is the driver's has the driver's version.
+    pub(crate) fn origin_of(&self, version: &Version) -> Option<&Version> {
+        let own = self.instead_of(version)?;
+        let driver = self.iter().find(|it| *it.component == component::DRIVER);
+        driver.filter(|_| own.number == AS_DRIVER).or(Some(own))
     }
 
     /// Its versions that take the place of others in `earlier`.

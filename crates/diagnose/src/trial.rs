@@ -6,6 +6,7 @@
 
 use std::{path::Path, slice};
 
+use gpuvitals_model::Verdict;
 use gpuvitals_model::{
     Blame, Case, CaseResult, Class, Outcome, Run, Scope, Status, Versions, component,
     health::{Concern, Health},
@@ -14,7 +15,6 @@ use gpuvitals_model::{
     version_matches,
 };
 use gpuvitals_node::stack::StackSpec;
-use gpuvitals_selftest::Verdict;
 use serde::Serialize;
 
 use super::{Cause, Confidence, Diagnosis};

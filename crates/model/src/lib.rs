@@ -17,6 +17,7 @@ pub mod rollout;
 mod run;
 mod suite;
 pub mod text;
+mod verdict;
 mod version;
 
 pub use case::{Case, CaseName};
@@ -30,6 +31,7 @@ pub use run::{
     SweepReport,
 };
 pub use suite::Suite;
+pub use verdict::Verdict;
 pub use version::{Versions, compare_versions, component, version_matches};
 
 /// Declares an enum that is spelled the same, in kebab case, in JSON, on the command line and on

@@ -22,6 +22,12 @@ pub mod component {
     pub const TORCH: &str = "torch";
     pub const JAX: &str = "jax";
     pub const TENSORFLOW: &str = "tensorflow";
+    pub const TRITON: &str = "triton";
+    pub const VLLM: &str = "vllm";
+    pub const FLASH_ATTN: &str = "flash-attn";
+    pub const TRANSFORMER_ENGINE: &str = "transformer-engine";
+    /// The processor's model.
+    pub const CPU: &str = "cpu";
     /// The container image that holds a stack.
     pub const IMAGE: &str = "image";
     /// Followed by the name of a variable that steers CUDA.
@@ -29,7 +35,13 @@ pub mod component {
 
     /// Whether every stack of a node shares this component.
     pub fn is_node_wide(name: &str) -> bool {
-        [DRIVER, VBIOS, KERNEL, FABRIC_MANAGER, GSP].contains(&name)
+        [DRIVER, VBIOS, KERNEL, FABRIC_MANAGER, GSP, CPU].contains(&name)
+    }
+
+    /// Whether only some cases run this component, so that the others say nothing of it.
+    pub fn needs_its_own_cases(name: &str) -> bool {
+        [CUBLAS, CUDNN, NCCL, TORCH, TRITON, JAX, TENSORFLOW, VLLM, FLASH_ATTN, TRANSFORMER_ENGINE]
+            .contains(&name)
     }
 }
 

@@ -60,7 +60,7 @@ impl Driver {
 pub struct Context {
     pub(super) cuda: &'static Functions,
     pub(super) arena: RefCell<Option<Arena>>,
-    device: c_int,
+    pub(super) device: c_int,
     raw: Handle,
     events: [Handle; 2],
 }
@@ -139,6 +139,12 @@ impl Context {
     pub fn finish(&self) -> Result<()> {
         // SAFETY: it takes no arguments.
         unsafe { self.cuda.cuCtxSynchronize() }
+    }
+
+    /// Waits as frameworks do, for the stream alone.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: it takes no pointers.
+        unsafe { self.cuda.cuStreamSynchronize(STREAM) }
     }
 
     /// The seconds that the GPU spends on what `queue` gives it.

@@ -17,6 +17,8 @@ pub enum Error {
     NoSymbol(&'static str),
     #[error("{call} returned {code}{}", spelled(*api, *code))]
     Status { api: Api, call: &'static str, code: i32 },
+    #[error("{call} returned {code}: {reason}")]
+    Nccl { call: &'static str, code: i32, reason: String },
     /// The library has no way to do what was asked, and said so without a status.
     #[error("{0}")]
     Declined(&'static str),

@@ -9,11 +9,14 @@ mod cublas;
 mod cuda;
 mod cudnn;
 mod error;
+mod ipc;
 mod kernels;
 mod memory;
+mod nccl;
 pub mod nvml;
 mod operation;
 mod owned;
+mod pool;
 mod sys;
 
 use std::ffi::OsString;
@@ -24,9 +27,10 @@ pub use cudnn::{Cudnn, CudnnLibrary, Execution, Graph, Network, Signals, Wanted}
 pub use error::{Error, Result};
 pub use kernels::{
     Activation, Contraction, Expected, Finish, Kernels, Matrix, Pattern, Side, Softmax,
-    SoftmaxStage, Step, Tally, Tiling, Window, hash,
+    SoftmaxStage, Step, Sums, Tally, Tiling, Window, hash,
 };
 pub use memory::{Buffer, Span};
+pub use nccl::{Communicator, NcclLibrary};
 pub use operation::{Engine, Operation};
 
 /// Loads a library that we never call, so that it is in place as it would be in a job.

@@ -65,8 +65,8 @@ impl Context {
         self.allocate(DataType::I8, bytes)
     }
 
-    /// For memory that outlives its case, and so must not hold up the arena.
-    pub(super) fn allocate_apart(&self, bytes: u64) -> Result<Buffer> {
+    /// Straight from the driver, never from the arena.
+    pub fn allocate_apart(&self, bytes: u64) -> Result<Buffer> {
         let block = self.block(bytes)?;
         Ok(Buffer {
             span: Span { address: block.address, data: DataType::I8, count: bytes },
@@ -114,11 +114,12 @@ impl Context {
 
     pub fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         let buffer = self.allocate_bytes(bytes.len() as u64)?;
+        self.write(bytes, buffer.span).map(|()| buffer)
+    }
+
+    pub fn write(&self, bytes: &[u8], to: Span) -> Result<()> {
         // SAFETY: the slice holds all that is copied.
-        unsafe {
-            self.cuda.cuMemcpyHtoD_v2(buffer.span.address, bytes.as_ptr().cast(), bytes.len())
-        }?;
-        Ok(buffer)
+        unsafe { self.cuda.cuMemcpyHtoD_v2(to.address, bytes.as_ptr().cast(), bytes.len()) }
     }
 
     /// Queues a copy. Either side may be [`Pinned`] memory or belong to a peer.
@@ -131,19 +132,13 @@ impl Context {
     /// `count` 64-bit words of page-locked host memory.
     pub fn pin(&self, count: u64) -> Result<Pinned<'_>> {
         let mut words = null_mut();
-        // SAFETY: the pointer is to a live local, and the new memory has the size that is zeroed.
-        unsafe {
-            self.cuda.cuMemAllocHost_v2(&mut words, count as usize * 8).map_err(
-                |error| match error {
-                    Error::Status { code: CUDA_ERROR_OUT_OF_MEMORY, .. } => {
-                        Error::Declined("the host cannot lock that much memory")
-                    }
-                    other => other,
-                },
-            )?;
-            words.cast::<u64>().write_bytes(0, count as usize);
+        // SAFETY: the pointer is to a live local.
+        match unsafe { self.cuda.cuMemHostAlloc(&mut words, count as usize * 8, 0) } {
+            Err(Error::Status { code: CUDA_ERROR_OUT_OF_MEMORY, .. }) => {
+                Err(Error::Declined("the host cannot lock that much memory"))
+            }
+            pinned => pinned.map(|()| Pinned { context: self, words: words.cast(), count }),
         }
-        Ok(Pinned { context: self, words: words.cast(), count })
     }
 }
 
@@ -161,14 +156,14 @@ impl Pinned<'_> {
     /// Lends the words to `work` once the GPU has done with them.
     pub fn with_words<T>(&mut self, work: impl FnOnce(&mut [u64]) -> T) -> Result<T> {
         self.context.finish()?;
-        // SAFETY: the memory is ours and initialised, and no copy is in flight.
+        // SAFETY: the memory is ours, the driver has mapped its pages, and no copy is in flight.
         Ok(work(unsafe { slice::from_raw_parts_mut(self.words, self.count as usize) }))
     }
 }
 
 impl Drop for Pinned<'_> {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from `cuMemAllocHost` and is freed once.
+        // SAFETY: the pointer came from `cuMemHostAlloc` and is freed once.
         let _ = unsafe { self.context.cuda.cuMemFreeHost(self.words.cast()) };
     }
 }

@@ -1,5 +1,6 @@
 //! Turns a library's error into a case's outcome.
 
+use gpuvitals_diagnose::Diagnosis;
 use gpuvitals_model::{Class, Failure, Outcome, knowledge, text::bytes};
 use gpuvitals_nvidia::Error;
 
@@ -40,6 +41,9 @@ pub(crate) fn outcome(error: &Error, free_bytes: Option<u64>) -> Outcome {
             };
             Failure { call: Some(call.to_owned()), status_code: Some(code), ..failure }
         }
+        Error::Nccl { call, code, ref reason } => {
+            Failure { call: Some(call.into()), status_code: Some(code), ..by_text(message, reason) }
+        }
         Error::Status { .. } | Error::Declined(_) => return Outcome::Unsupported(message.into()),
         Error::Unloadable { ref reason, .. } if reason.contains("cannot open shared object") => {
             Failure::new(Class::LibraryMissing, message)
@@ -49,6 +53,18 @@ pub(crate) fn outcome(error: &Error, free_bytes: Option<u64>) -> Outcome {
         }
     };
     Failure { free_bytes, ..failure }.into()
+}
+
+/// For an error that comes only as text.
+pub(crate) fn by_text(message: String, text: &str) -> Failure {
+    let cause = Diagnosis::of(text.as_bytes()).ok().and_then(|it| it.causes.into_iter().next());
+    match cause.map(|cause| (cause.class, cause.advice)) {
+        Some((class, advice)) if is_unambiguous(class) || class == Class::OutOfMemory => {
+            Failure { advice, ..Failure::new(class, message) }
+        }
+        Some((Class::AppBug | Class::LibraryBug, _)) => Failure::new(Class::LibraryBug, message),
+        _ => Failure::new(Class::Unknown, message),
+    }
 }
 
 /// Whether a status of this class means what it says, however much memory is free.

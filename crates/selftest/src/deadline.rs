@@ -59,7 +59,15 @@ impl Deadlines {
             }
             // Their failure drains a node, so a short --timeout does not apply.
             Request::RunOwnKernels => self.case.max(OWN_KERNELS),
-            Request::ListEngines(_) | Request::Inspect | Request::ListVisible => self.case,
+            // Finding the paths between many GPUs takes a while.
+            Request::Join { .. } => self.case.saturating_mul(3),
+            Request::ListEngines(_)
+            | Request::Inspect
+            | Request::ListVisible
+            | Request::Share
+            | Request::OpenShared(_)
+            | Request::NewGroup
+            | Request::TimeLink { .. } => self.case,
         };
         let (mut left, mut reading, mut faults) = (allowed, Duration::ZERO, None::<u64>);
         loop {

@@ -6,8 +6,8 @@ use std::{cell::OnceCell, env, ffi::OsString};
 use gpuvitals_model::{Versions, case::Library, component};
 use gpuvitals_node::host::Host;
 use gpuvitals_nvidia::{
-    Context, Cublas, CublasLibrary, Cudnn, CudnnLibrary, Driver, Error, Kernels, Result,
-    nvml::OwnMemory,
+    Communicator, Context, Cublas, CublasLibrary, Cudnn, CudnnLibrary, Driver, Error, Kernels,
+    NcclLibrary, Result, nvml::OwnMemory,
 };
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub(crate) struct Handles {
     driver: Option<Driver>,
     cublas_library: Option<CublasLibrary>,
     cudnn_library: Option<CudnnLibrary>,
+    nccl_library: Option<NcclLibrary>,
+    communicator: OnceCell<Communicator>,
     cublas: OnceCell<Cublas>,
     cudnn: OnceCell<Cudnn>,
     gpu: OnceCell<Kernels>,
@@ -33,6 +35,10 @@ impl Handles {
             Library::Cuda => self.driver = Some(Driver::load()?),
             Library::Cublas => self.cublas_library = Some(CublasLibrary::load(candidates)?),
             Library::Cudnn => self.cudnn_library = Some(CudnnLibrary::load(candidates)?),
+            Library::Nccl => self.nccl_library = Some(NcclLibrary::load(candidates)?),
+            Library::Torch | Library::Inductor | Library::Jax => {
+                return Err(Error::Absent("Python"));
+            }
         }
         Ok(())
     }
@@ -71,6 +77,19 @@ impl Handles {
 
     pub(crate) fn cudnn(&self) -> Result<&Cudnn> {
         once(&self.cudnn, || self.new_cudnn())
+    }
+
+    pub(crate) fn nccl(&self) -> Result<NcclLibrary> {
+        self.nccl_library.ok_or(Error::Absent("NCCL"))
+    }
+
+    pub(crate) fn join(&self, id: &[u8], rank: u64, ranks: u64) -> Result<()> {
+        once(&self.communicator, || self.nccl()?.join(&self.gpu()?.context, id, rank, ranks))
+            .map(drop)
+    }
+
+    pub(crate) fn communicator(&self) -> Result<&Communicator> {
+        self.communicator.get().ok_or(Error::Declined("the worker is in no group"))
     }
 
     pub(crate) fn new_cublas(&self) -> Result<Cublas> {

@@ -2,8 +2,13 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use gpuvitals_model::{Case, CaseName, CaseResult, Outcome, Versions, case::Library};
+use gpuvitals_model::{
+    Case, CaseName, CaseResult, Outcome, Versions,
+    case::{DriverPath, Library},
+};
 use serde::{Deserialize, Serialize};
+
+use crate::frameworks::Answer;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Task {
@@ -46,9 +51,34 @@ pub(crate) enum Request {
         threads: usize,
     },
     RunOwnKernels,
+    /// Asks for the handle of some memory, which another worker is then asked to open.
+    Share,
+    OpenShared(Vec<u8>),
+    /// Asks for the id of an NCCL group, which every rank is then asked to join.
+    NewGroup,
+    Join {
+        id: Vec<u8>,
+        rank: u64,
+        ranks: u64,
+    },
+    TimeLink {
+        peer: u64,
+        bytes: u64,
+    },
     Inspect,
     /// Asks which GPUs CUDA can see.
     ListVisible,
+}
+
+impl Request {
+    /// The name of its result.
+    pub(crate) fn name(&self) -> CaseName {
+        match self {
+            Self::Run(case, _) => case.name(),
+            Self::OpenShared(_) => Case::Driver(DriverPath::Ipc).name(),
+            _ => Task::OwnKernels.name(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +88,8 @@ pub(crate) enum Reply {
     Done(Box<Done>),
     Engines(Result<Vec<String>, Outcome>),
     Planned,
+    Handle(Result<Vec<u8>, Outcome>),
+    Framework(Answer),
     Inspected(Snapshot),
     /// UUIDs in hexadecimal, or none if CUDA does not start.
     Visible(Option<Vec<String>>),

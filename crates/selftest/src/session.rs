@@ -7,26 +7,29 @@ use gpuvitals_model::{
 };
 use gpuvitals_node::{
     child::{self, Stuck},
+    health::Watch,
     inventory::Node,
     stack::{Loaded, Stack},
 };
 
 use crate::{
-    blame,
+    SiteTest, blame,
     control::Control,
     gpu_lock::GpuLock,
+    group,
     plan::Plan,
     protocol::{Snapshot, Task},
     runner::Runner,
+    site::SiteRunner,
     stragglers,
-    supervisor::{self, Supervisor},
+    supervisor::{self, Worker},
 };
 
 /// One run for each stack. Whatever goes wrong on the way is part of the runs.
 pub fn run(plan: &Plan, node: &Node, control: &Control) -> Vec<Run> {
     let session = Session::open(plan, node, control);
     control.expect(plan.stacks.iter().map(|_| session.steps(&plan.cases)).sum());
-    plan.stacks.iter().map(|stack| session.test(stack, &plan.cases)).collect()
+    plan.stacks.iter().map(|stack| session.test(stack, &plan.cases, &plan.site_tests)).collect()
 }
 
 /// Holds the plan's GPUs against other checks for as long as it lives.
@@ -34,6 +37,8 @@ pub struct Session<'a> {
     plan: &'a Plan,
     node: &'a Node,
     control: &'a Control,
+    /// It must be told of the site's processes, or it would take them for jobs.
+    pub watch: Option<Watch>,
     _locks: Vec<GpuLock>,
 }
 
@@ -46,15 +51,19 @@ impl<'a> Session<'a> {
         };
         let locks =
             plan.devices.iter().filter(|_| !plan.cases.is_empty()).filter_map(lock).collect();
-        Self { plan, node, control, _locks: locks }
+        Self { plan, node, control, watch: None, _locks: locks }
     }
 
     /// How far testing one stack will move the progress count.
     pub(crate) fn steps(&self, cases: &[Case]) -> u64 {
-        cases.iter().map(supervisor::steps).sum::<u64>() * self.plan.devices.len() as u64
+        let gpus = |case: &Case| match case {
+            Case::Nccl(_) => self.plan.devices.len(),
+            _ => self.plan.tested_alone().len(),
+        };
+        cases.iter().map(|case| supervisor::steps(case) * gpus(case) as u64).sum()
     }
 
-    pub fn test(&self, stack: &Stack, cases: &[Case]) -> Run {
+    pub fn test(&self, stack: &Stack, cases: &[Case], site_tests: &[SiteTest]) -> Run {
         let Self { plan, node, control, .. } = *self;
         let mut seen = HashSet::new();
         let mut cases = Vec::from_iter(cases.iter().filter(|&case| seen.insert(case)).cloned());
@@ -63,11 +72,20 @@ impl<'a> Session<'a> {
             let spec = case.spec();
             if spec.subject == Subject::Startup { (false, spec.library) } else { (true, None) }
         });
-        let tasks = Vec::from_iter(cases.into_iter().map(Task::Case));
+        let (mut tasks, mut collectives) = (Vec::new(), Vec::new());
+        for case in cases {
+            match case {
+                Case::Nccl(collective) => collectives.push(collective),
+                case => tasks.push(Task::Case(case)),
+            }
+        }
         let runner = Runner { plan, stack, control };
-        let mut report = runner.round(|_| tasks.clone());
-        if report.snapshot.mapped.is_empty() && !report.slow_files && !control.is_stopped() {
-            let mut inspector = Supervisor::new(plan, stack, control, None);
+        let is_tested = |gpu| usize::from(gpu) < plan.tested_alone().len();
+        let mut report =
+            runner.round(|gpu| if is_tested(gpu) { tasks.clone() } else { Vec::new() });
+        report.absorb(group::run(&runner, &collectives));
+        if !report.has_inventory && !report.slow_files && !control.is_stopped() {
+            let mut inspector = runner.supervisor(Worker::Libraries, None);
             inspector.load();
             report.absorb(inspector.close());
         }
@@ -82,11 +100,13 @@ impl<'a> Session<'a> {
             versions: node.versions.clone().into_iter().chain(contents.versions).collect(),
             libraries: contents.libraries,
             gpus: plan.devices.iter().map(|device| self.describe(device)).collect(),
-            problems: [node.problems.clone(), contents.problems].concat(),
+            problems: [node.problems.clone(), contents.problems, report.problems].concat(),
             results: report.results,
         };
         run.problems.extend(report.slow_files.then(|| slow_files(stack)));
         blame::place_failures(&runner, &mut run);
+        SiteRunner { plan, stack, control, watch: self.watch.as_ref() }
+            .extend(&mut run, site_tests);
         run.problems.extend(
             plan.devices
                 .iter()

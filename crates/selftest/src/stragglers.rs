@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use gpuvitals_model::{CaseName, Class, Problem, Run, Scope};
+use gpuvitals_model::{CaseName, Class, Problem, Run, Scope, case::Pace};
 
 /// Healthy GPUs of one model differ by a few percent.
 const SLOW_OVERALL: f64 = 1.2;
 /// A link at half its width, say, which only one case would show.
-const SLOW_IN_ONE_CASE: f64 = 1.8;
+pub(crate) const SLOW_IN_ONE_CASE: f64 = 1.8;
 
 pub(crate) fn find(run: &Run) -> Vec<Problem> {
     let mut times: BTreeMap<(&str, &CaseName), Vec<(&str, f64)>> = BTreeMap::new();
-    for result in &run.results {
+    for result in run.results.iter().filter(|result| result.case.pace() != Pace::Cpu) {
         if let (Some(gpu), Some(seconds)) =
             (run.gpu_of(result).filter(|gpu| !gpu.shared), result.seconds())
         {

@@ -12,14 +12,17 @@ use crate::{
     handles::Handles,
     kinds,
     oracle::Check,
-    protocol::{Done, Reply, Request, Snapshot, Task},
+    protocol::{Done, Reply, Request, Snapshot},
 };
 
 pub fn serve() -> io::Result<()> {
     let channel = &Channel::<Request, Reply>::open()?;
-    let mut handles = Handles::default();
+    let (mut handles, mut shared) = (Handles::default(), Vec::new());
+    let handle = |made: Result<_>| Reply::Handle(made.map_err(|it| classify::outcome(&it, None)));
     loop {
-        let reply = match channel.recv()? {
+        let request = channel.recv()?;
+        let name = request.name();
+        let reply = match request {
             Request::Load { library, first, candidates } => {
                 let refusal = handles.load(library, &first, &candidates).err();
                 Reply::Loaded(
@@ -28,7 +31,7 @@ pub fn serve() -> io::Result<()> {
                 )
             }
             Request::Run(case, mode) => {
-                attempt(&handles, case.name(), |result| kinds::run(&handles, &case, mode, result))
+                attempt(&handles, name, |result| kinds::run(&handles, &case, mode, result))
             }
             Request::ListEngines(case) => Reply::Engines(
                 kinds::engine_ids(&handles, &case).map_err(|error| classify::outcome(&error, None)),
@@ -39,8 +42,22 @@ pub fn serve() -> io::Result<()> {
                 Reply::Planned
             }
             Request::RunOwnKernels => {
-                attempt(&handles, Task::OwnKernels.name(), |_| kinds::own_kernels::run(&handles))
+                attempt(&handles, name, |_| kinds::own_kernels::run(&handles))
             }
+            Request::Share => handle(kinds::driver::share(&handles).map(|(buffer, handle)| {
+                shared.push(buffer);
+                handle
+            })),
+            Request::OpenShared(handle) => attempt(&handles, name, |result| {
+                kinds::driver::open_shared(&handles, &handle, result)
+            }),
+            Request::NewGroup => handle(handles.gpu().and_then(|_| handles.nccl()?.new_group())),
+            Request::Join { id, rank, ranks } => attempt(&handles, name, |_| {
+                handles.join(&id, rank, ranks).map(|()| Check::default())
+            }),
+            Request::TimeLink { peer, bytes } => attempt(&handles, name, |result| {
+                kinds::nccl::time_link(&handles, peer, bytes, result)
+            }),
             Request::Inspect => Reply::Inspected(snapshot(&handles)),
             Request::ListVisible => {
                 let uuids = Driver::load().and_then(Driver::visible).ok();
@@ -63,7 +80,8 @@ fn attempt(
         check.as_ref().map_or(0.0, |check| check.error_share.min(f32::MAX.into()) as f32);
     let context = handles.open_context();
     let free_bytes = || context.and_then(|context| context.free_bytes().ok());
-    let is_graph_fault = matches!(check, Err(Error::InGraph(_)));
+    // After a failed recording a library may fail its next call too. And NCCL's work may never end.
+    let is_beyond_use = matches!(check, Err(Error::InGraph(_) | Error::Nccl { .. }));
     match check {
         Ok(Check { fault: None, .. }) => {}
         Ok(Check { fault: Some(fault), .. }) => {
@@ -78,9 +96,7 @@ fn attempt(
     if result.outcome != Outcome::Pass {
         result.measure = None;
     }
-    // After a failed recording a library may fail its next call too.
-    let is_context_lost =
-        is_graph_fault || context.is_some_and(|context| context.finish().is_err());
+    let is_context_lost = is_beyond_use || context.is_some_and(|context| context.finish().is_err());
     Reply::Done(Box::new(Done { result, is_context_lost, error_share }))
 }
 

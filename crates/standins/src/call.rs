@@ -25,7 +25,7 @@ macro_rules! exports {
 pub(crate) use exports;
 
 pub(crate) fn answer(function: &'static str, body: impl FnOnce() -> Result) -> u32 {
-    let is_driver = !function.starts_with("cublas") && !function.starts_with("cudnn");
+    let is_driver = !["cublas", "cudnn", "nccl"].iter().any(|name| function.starts_with(name));
     let context = if is_driver { device::lock().usable() } else { Ok(()) };
     let entered = context.and_then(|()| Work::new(function).start());
     let Err(error) = entered.and_then(|_| body()) else { return 0 };
@@ -39,6 +39,7 @@ pub(crate) fn answer(function: &'static str, body: impl FnOnce() -> Result) -> u
     match function {
         _ if is_driver => cuda,
         _ if function.starts_with("cublas") => cublas,
+        _ if function.starts_with("nccl") => 1,
         _ if OWN_FILE.version_part(0) < 9 => cudnn_8,
         _ => cudnn_9,
     }

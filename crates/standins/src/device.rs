@@ -40,7 +40,7 @@ pub(crate) struct State {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
-    bytes: u64,
+    pub(crate) bytes: u64,
     /// None for pinned host memory.
     pub(crate) device: Option<usize>,
     allocation: usize,

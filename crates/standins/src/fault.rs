@@ -57,6 +57,8 @@ impl Effect {
     /// | `rnn` | `seq`, `batch`, `input`, `hidden`, `layers`, `type`, `pass` (`fwd`, `dgrad`, `wgrad`) |
     /// | `copy` | `route`, `mib` |
     /// | `kernel` | `name` |
+    /// | `nccl` | for each message that a rank receives: `op`, `ranks`, `link` (as in `2-5`) |
+    /// | `shared`, `pool` | none: another process's memory is opened, or the pool is measured |
     /// | `load` | `library` (`cuda`, `cublas`, `cudnn`) |
     pub fn on(self, target: &str) -> Fault {
         let (head, conditions) = target.split_once(':').unwrap_or((target, ""));

@@ -12,6 +12,7 @@ mod cudnn;
 mod device;
 mod error;
 mod fault;
+mod nccl;
 mod nvml;
 mod own_file;
 mod rig;

@@ -23,6 +23,7 @@ const HOST_FOLDER: &str = "host";
 pub enum Library<'a> {
     Cublas(&'a str),
     Cudnn(&'a str),
+    Nccl(&'a str),
     /// A libcuda that hides the driver's own, as a toolkit's `compat` folder does.
     Cuda(&'a str),
 }
@@ -35,6 +36,7 @@ impl Library<'_> {
         let (names, version) = match self {
             Self::Cublas(version) => (&["libcublas", "libcublasLt"][..], version),
             Self::Cudnn(version) => (&["libcudnn"][..], version),
+            Self::Nccl(version) => (&["libnccl"][..], version),
             Self::Cuda(version) => (&["libcuda"][..], version),
         };
         let major = if let Self::Cuda(_) = self { Some("1") } else { version.split('.').next() };
@@ -167,6 +169,14 @@ impl Rig {
         let journal = fs::read_to_string(self.path().join(CONTEXTS_FOLDER).join(JOURNAL_FILE));
         let read = |line| serde_json::from_str(line).expect("our own JSON");
         journal.as_deref().unwrap_or_default().lines().map(read).collect()
+    }
+
+    /// The ids of the real processes that are alive and have a context on any GPU.
+    pub fn holders(&self) -> Vec<u32> {
+        let files = fs::read_dir(self.path().join(CONTEXTS_FOLDER)).expect("our own folder");
+        let pids =
+            files.filter_map(|it| it.ok()?.file_name().to_str()?.split_once('@')?.0.parse().ok());
+        pids.filter(|pid| Path::new(&format!("/proc/{pid}")).exists()).collect()
     }
 
     pub fn script(&self) -> Script {

@@ -15,7 +15,7 @@ use super::{
     time::Times,
 };
 
-pub(super) const LONGEST_NAME: usize = 1024;
+pub const LONGEST_NAME: usize = 1024;
 
 /// What is learnt about a file as its rows are read.
 pub(super) struct Conventions {

@@ -23,6 +23,7 @@ mod write;
 
 use std::io;
 
+pub use field::LONGEST_NAME;
 use jiff::{Timestamp, tz::TimeZone};
 pub use merge::{Key, Merger, VersionConflict, is_same, updated};
 pub use read::Reader;

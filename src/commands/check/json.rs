@@ -1,14 +1,14 @@
 //! The JSON of `check` and `inventory`. Scripts read it, so fields are only ever added.
 
+use gpuvitals_model::Verdict;
 use gpuvitals_model::{
-    Blame, CaseResult, Class, Gpu, Library, Problem, Run, Status, SweepReport, Versions,
+    Blame, CaseResult, Class, Gpu, Library, Measure, Problem, Run, Status, SweepReport, Versions,
     health::Concern,
 };
 use gpuvitals_node::inventory::Node;
-use gpuvitals_selftest::Verdict;
 use serde::Serialize;
 
-use super::known_limit;
+use super::{bus_bandwidth, known_limit};
 
 #[derive(Serialize)]
 pub(crate) struct Inventory<'a> {
@@ -44,6 +44,9 @@ struct Row<'a> {
     class: Option<Class>,
     message: Option<&'a str>,
     seconds: Option<f64>,
+    /// Of a site's case that gives one, or NCCL's bus bandwidth in GB/s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    throughput: Option<f64>,
     memory_bytes: Option<u64>,
     workspace_bytes: Option<u64>,
     peak_bytes: Option<u64>,
@@ -108,6 +111,10 @@ impl<'a> Row<'a> {
             class: failure.map(|failure| failure.class).or(limit.map(|_| Class::ShapeLimit)),
             message: result.outcome.message(),
             seconds: result.seconds(),
+            throughput: match result.measure {
+                Some(Measure::Throughput(rate)) => Some(rate),
+                _ => bus_bandwidth(run, result).map(|it| it / 1e9),
+            },
             memory_bytes: result.memory_bytes,
             workspace_bytes: result.workspace_bytes,
             peak_bytes: result.peak_bytes,

@@ -6,12 +6,12 @@ mod text;
 use std::path::PathBuf;
 
 use gpuvitals_agent::handoff::Recipient;
+use gpuvitals_model::Verdict;
 use gpuvitals_model::{
-    CaseResult, Class, Run, Status, Suite,
+    Case, CaseResult, Class, Run, Status, Suite,
     knowledge::{self, Defect},
     text::printable,
 };
-use gpuvitals_selftest::Verdict;
 
 pub(super) use self::{json::Inventory, text::describe_inventory};
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     exit::Exit,
     output::Output,
     stacks::StackArgs,
-    testing::{SenderArgs, TestArgs, with_progress},
+    testing::{SenderArgs, SiteArgs, TestArgs, with_progress},
 };
 
 #[derive(Debug, clap::Args)]
@@ -32,6 +32,8 @@ pub(crate) struct Args {
     stacks: StackArgs,
     #[command(flatten)]
     tests: TestArgs,
+    #[command(flatten)]
+    site: SiteArgs,
     #[command(flatten)]
     output: Output,
     /// Hands the runs to the local agent's socket, or to a collector. The exit code is the same
@@ -49,7 +51,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let (plan, node) = args.tests.plan(args.stacks.resolve()?, Suite::Quick)?;
+    let (mut plan, node) = args.tests.plan(args.stacks.resolve()?, Suite::Quick)?;
+    plan.site_tests = args.site.for_stacks(&plan.stacks)?;
     let runs = with_progress(|control| gpuvitals_selftest::run(&plan, &node, control));
     let verdict = Verdict::of(&runs, &node.concerns);
     let report = json::Report::new(&runs, &node, verdict);
@@ -69,6 +72,13 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
 fn known_limit(run: &Run, result: &CaseResult) -> Option<&'static Defect> {
     let case = result.case.case().filter(|_| result.outcome.status() == Status::Unsupported)?;
     knowledge::known_defect(&run.versions, &case, Class::ShapeLimit, &run.gpu_of(result)?.model)
+}
+
+/// In bytes a second, for a result of NCCL's that has a time.
+fn bus_bandwidth(run: &Run, result: &CaseResult) -> Option<f64> {
+    let Case::Nccl(case) = result.case.case()? else { return None };
+    let timed = run.results.iter().filter(|it| it.case == result.case && it.measure.is_some());
+    Some(case.bus_bandwidth(case.ranks.unwrap_or(timed.count() as u64), result.seconds()?))
 }
 
 fn hand_in(runs: &[Run], args: &Args) -> anyhow::Result<()> {

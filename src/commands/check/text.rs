@@ -12,7 +12,7 @@ use gpuvitals_model::{
 use gpuvitals_node::inventory::Node;
 use gpuvitals_selftest::Plan;
 
-use super::{json::Report, known_limit};
+use super::{bus_bandwidth, json::Report, known_limit};
 use crate::output::Page;
 
 /// How many cases are listed under one cause.
@@ -35,7 +35,7 @@ pub(super) fn describe(
             });
         page.table(
             ["CASE", "RESULT", "TIME", "MEMORY"],
-            by_case.iter().map(|results| row(results)),
+            by_case.iter().map(|results| row(run, results)),
         );
         describe_shortfalls(page, run, &plan.devices);
         describe_problems(page, run, node);
@@ -158,7 +158,7 @@ fn describe_shortfalls(page: &mut Page, run: &Run, devices: &[Device]) {
 }
 
 /// One case on all GPUs: its gravest status, and its slowest time.
-fn row(results: &[&CaseResult]) -> [String; 4] {
+fn row(run: &Run, results: &[&CaseResult]) -> [String; 4] {
     let with = |status| {
         results.iter().filter(|result| result.outcome.status() == status).collect::<Vec<_>>()
     };
@@ -178,6 +178,9 @@ fn row(results: &[&CaseResult]) -> [String; 4] {
         });
     if gravest.len() < results.len() {
         word += &format!(" ({} of {} GPUs)", gravest.len(), results.len());
+    }
+    if let Some(bandwidth) = results.iter().find_map(|result| bus_bandwidth(run, result)) {
+        word += &format!(", bus {:.1} GB/s", bandwidth / 1e9);
     }
     let is_startup = |result: &CaseResult| {
         result.case.case().is_some_and(|case| case.spec().subject == Subject::Startup)

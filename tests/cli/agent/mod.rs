@@ -1,6 +1,7 @@
 //! The agent on stand-in GPUs, with a real collector.
 
 mod clocks;
+mod components;
 mod crashes;
 mod delivery;
 mod full_disk;

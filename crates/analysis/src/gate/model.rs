@@ -1,7 +1,7 @@
 //! What vouches for a version on one GPU model, or else what is missing.
 
 use gpuvitals_model::{
-    CaseName,
+    CaseName, component,
     finding::{Cause, Finding, Kind},
     rollout::GateQuery,
     text::{count, few},
@@ -14,6 +14,7 @@ use crate::{
     rollout::{Bound, Doubt, Evidence, ModelEvidence, RUNS_A_NODE},
     stats::percent,
     summary::Metric,
+    version::Version,
 };
 
 /// Cases and nodes are named up to this many.
@@ -40,6 +41,12 @@ impl ModelCheck<'_> {
         if missing.len() > NAMED {
             let more = missing.drain(NAMED..).count();
             missing.push(format!("{more} more in doubt."));
+        }
+        if self.model.nodes > 0 && self.exercises(version) == Some(false) {
+            missing.push(format!(
+                "no case that runs {} has passed on it. Use a suite or a site test that does.",
+                version.component
+            ));
         }
         let bounds =
             Vec::from_iter(self.model.bounds.iter().filter(|bound| !self.is_accepted(bound)));
@@ -95,11 +102,27 @@ impl ModelCheck<'_> {
         };
         let accepted =
             list("in an acknowledged finding", accepted.iter().map(|bound| &bound.case).collect());
-        noisy
+        let versions = self.rollout.companions.iter().chain([&self.rollout.target]);
+        let unrun = versions.filter_map(|version| match self.exercises(version) {
+            Some(true) => None,
+            Some(false) => Some(format!("{version}, which no case has run")),
+            None => Some(format!("{version}, unless your own cases run it")),
+        });
+        unrun
+            .chain(noisy)
             .chain(accepted)
             .chain(list("never passed on it", self.model.unproven.iter().collect()))
             .chain(list("not timed before the change", self.model.new_cases.iter().collect()))
             .collect()
+    }
+
+    /// Whether a case that runs it has passed. None if only cases that are not built in can have.
+    fn exercises(&self, version: &Version) -> Option<bool> {
+        let component = version.component.as_str();
+        let mut answers = self.model.proven.iter().map(|case| case.exercises(component));
+        let is_run = !component::needs_its_own_cases(component)
+            || answers.clone().any(|it| it == Some(true));
+        (is_run || answers.all(|it| it.is_some())).then_some(is_run)
     }
 
     fn limit(&self, bound: &Bound) -> f32 {

@@ -162,7 +162,10 @@ impl<'a> Ailment<'a> {
 
     /// The library that does the case's work, and its version.
     fn library(&self) -> (&'a str, &'a str) {
-        let name = self.check().case().and_then(|name| name.case()?.spec().library?.component());
+        let name = self
+            .check()
+            .case()
+            .and_then(|name| name.case()?.spec().library?.components().first().copied());
         let library = name.and_then(|name| Some((name, self.versions().get(name)?)));
         library.unwrap_or(("stack", &self.unit.stay.unit.cohort.stack))
     }

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuvitals_model::{
     CaseName,
+    case::Pace,
     finding::{Advisory, Kind, Role, Standing},
 };
 use internment::ArcIntern;
@@ -121,8 +122,18 @@ pub(crate) fn examine(
         || drift::symptoms(&cohorts, &explained),
         || outliers::symptoms(&cohorts, &explained),
     );
+    // Jobs on the host's processors slow such a case, and draining the node would fix nothing.
+    let is_of_the_gpus = |it: &Symptom<'_>| {
+        it.column
+            .and_then(|column| it.unit.case(column))
+            .is_none_or(|case| case.pace() != Pace::Cpu)
+    };
     symptoms.extend(
-        drifting.into_iter().chain(outlying).chain(xids::symptoms(&members, &explained, now)),
+        drifting
+            .into_iter()
+            .filter(is_of_the_gpus)
+            .chain(outlying)
+            .chain(xids::symptoms(&members, &explained, now)),
     );
     for member in members.iter().filter(|it| it.node.has_agent && !it.node.has_stopped) {
         if let Presence::Silent(since) = member.node.presence

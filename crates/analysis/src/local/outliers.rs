@@ -115,13 +115,7 @@ fn of_case<'a>(alike: &[Present<'a>], probe: &Probe) -> Vec<Candidate<'a>> {
         all += 1;
     }
     // Many that are slower are another kind of machine. And hosts differ where their GPUs do not.
-    let is_host_paced = || {
-        probe
-            .check
-            .case()
-            .and_then(|name| name.case())
-            .is_some_and(|it| it.spec().pace == Pace::Host)
-    };
+    let is_host_paced = || probe.check.case().is_some_and(|case| case.pace() != Pace::Gpu);
     if found.is_empty() || found.len() > (all / 4).max(1) || is_host_paced() {
         Vec::new()
     } else {

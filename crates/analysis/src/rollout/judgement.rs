@@ -187,7 +187,7 @@ fn blamed_claims<'r, 'a>(
 /// What a trial had in place of a version that it brings.
 fn origin<'a>(trial: &Trial<'a>, version: &Version) -> Option<&'a Version> {
     match trial.baseline {
-        Some(baseline) => baseline.epoch().versions.instead_of(version),
+        Some(baseline) => baseline.epoch().versions.origin_of(version),
         None => Some(trial.from).filter(|from| from.component == version.component),
     }
 }
@@ -324,10 +324,10 @@ fn models<'a>(
             model.new_cases.extend(probe.check.case().cloned());
         }
         model.bounds.extend(bound);
-        if let Signal::Absence(probe) = &question.signal
-            && !outcomes::has_passed(&rollout.group(question.scope, counts), probe)
-        {
-            model.unproven.extend(probe.check.case().cloned());
+        if let Signal::Absence(probe) = &question.signal {
+            let has_passed = outcomes::has_passed(&rollout.group(question.scope, counts), probe);
+            let cases = if has_passed { &mut model.proven } else { &mut model.unproven };
+            cases.extend(probe.check.case().cloned());
         }
     }
     models

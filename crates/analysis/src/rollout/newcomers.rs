@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuvitals_model::compare_versions;
+use gpuvitals_model::{compare_versions, component::CPU};
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -29,9 +29,7 @@ pub(super) fn waves<'a>(
     arrivals: &Arrivals,
 ) -> Vec<Wave<'a>> {
     let history = reader.history;
-    let Some(&(first_birth, _)) =
-        arrivals.births.first().filter(|_| *target.component != SELF_TEST)
-    else {
+    let Some(&(first_birth, _)) = arrivals.births.first().filter(|_| is_software(target)) else {
         return Vec::new();
     };
     let appeared =
@@ -63,6 +61,10 @@ pub(super) fn waves<'a>(
             |peer: &Stay<'a>| peer.versions.iter().all(|it| it == old(peer) || own.contains(it));
         prefer(&mut peers, |peer| !reader.is_blamed(old(peer)));
         let is_concurrent = prefer(&mut peers, |peer| peer.end >= start);
+        let cpu = |stay: Stay<'a>| stay.epoch().versions.get(CPU);
+        let cpus = group_by(&stays, |&&stay| cpu(stay)).into_iter();
+        let usual_cpu = cpus.max_by_key(|(_, all)| all.len()).and_then(|(cpu, _)| cpu);
+        let has_like_hosts = prefer(&mut peers, |&peer| cpu(peer) == usual_cpu);
         prefer(&mut peers, is_like);
 
         let commonest =
@@ -74,11 +76,9 @@ pub(super) fn waves<'a>(
         let is_new = |it: &&Version| !theirs.contains(it) && components.contains(&it.component);
         let trial = |stay: Stay<'a>| {
             let change = stay.epoch().versions.iter().filter(is_new);
-            let mut trial = Trial::newcomer(
-                stay,
-                from,
-                change.filter(|it| *it.component != SELF_TEST).collect(),
-            );
+            let mut trial =
+                Trial::newcomer(stay, from, change.filter(|it| is_software(it)).collect());
+            trial.has_another_cpu = !has_like_hosts || cpu(stay) != usual_cpu;
             trial.inherits =
                 reader.status(from).filter(|_| reader.is_blamed(from)).map(|it| (from, it));
             trial.end = Some((0, true));
@@ -104,6 +104,11 @@ pub(super) fn waves<'a>(
         waves.push(wave);
     }
     waves
+}
+
+/// Other self-tests or another processor on a new machine are no rollout.
+fn is_software(version: &Version) -> bool {
+    ![SELF_TEST, CPU].contains(&version.component.as_str())
 }
 
 /// Keeps only these peers, if they are enough, and says whether they were.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpuvitals_model::Revision;
+use gpuvitals_model::{Revision, case::Pace, component::CPU};
 
 use super::{
     reader::{Reader, Status},
@@ -32,6 +32,8 @@ pub(super) struct Trial<'a> {
     /// Those of the baseline's self-tests and its own, if they differ.
     revisions: Option<Box<[Revision; 2]>>,
     tests_revisions: bool,
+    /// What it is compared with had another processor.
+    pub has_another_cpu: bool,
     /// Which of its wave's ends it shares, and whether its runs lasted until then.
     pub end: Option<(usize, bool)>,
     /// An unchanged stack on the same GPUs.
@@ -50,6 +52,7 @@ impl<'a> Trial<'a> {
             inherits,
             revisions,
             tests_revisions: false,
+            has_another_cpu: false,
             end,
             witness,
         }
@@ -104,6 +107,7 @@ impl<'a> Trial<'a> {
             inherits: inherits.and_then(|version| Some((version, reader.status(version)?))),
             revisions: revisions.flatten(),
             tests_revisions,
+            has_another_cpu: own.changes_from(&before.versions).any(|it| *it.component == CPU),
             ..Self::newcomer(
                 stay,
                 before.versions.instead_of(target)?,
@@ -132,7 +136,8 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn can_compare(&self, check: &CheckKind) -> bool {
-        !self.tests_revisions && !self.is_revised(check)
+        let is_of_the_cpu = || check.case().is_some_and(|case| case.pace() == Pace::Cpu);
+        !(self.tests_revisions || self.is_revised(check) || self.has_another_cpu && is_of_the_cpu())
     }
 
     /// Whether its baseline's failures of this check are a blamed version's, and so no excuse.

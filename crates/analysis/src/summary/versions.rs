@@ -7,7 +7,7 @@ use gpuvitals_model::{Class, Origin, Outcome, Run, Versions, compare_versions, c
 use serde::{Deserialize, Serialize};
 
 use super::Epoch;
-use crate::version::{SELF_TEST, VARIOUS, VersionSet};
+use crate::version::{AS_DRIVER, SELF_TEST, VARIOUS, VersionSet};
 
 /// A new version that is first stated this few runs after a change may have come with it.
 const RUNS_OF_DOUBT: u32 = 3;
@@ -143,7 +143,7 @@ impl Stated {
 /// What it means when an agent leaves out a component that it reports only while it is set.
 fn when_absent(name: &str) -> Option<&'static str> {
     match name {
-        component::LIBCUDA | component::GSP => Some("same as driver"),
+        component::LIBCUDA | component::GSP => Some(AS_DRIVER),
         _ => name.starts_with(component::ENV_PREFIX).then_some("unset"),
     }
 }

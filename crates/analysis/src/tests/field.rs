@@ -595,3 +595,19 @@ fn a_named_node_must_have_passed_on_all_its_gpus() {
     assert_eq!([&["n000"], &["n001"]].map(|it| ask(it).verdict), [Verdict::Wait, Verdict::Go]);
     assert!(ask(&[]).not_covered.iter().any(|gap| gap.ends_with("tested on it: n000.")));
 }
+
+#[test]
+fn a_time_on_the_host_is_compared_only_among_like_processors() {
+    play(40, 24, &[Stops], |lab, harmful| {
+        let new = lab.scattered(0..10);
+        lab.lives.extend(new.iter().map(|&node| (node, 12..24)));
+        lab.cases.push((CaseName::new("driver:of=launch"), 0.05));
+        lab.roll_out(10);
+        lab.effect(move |draft| {
+            let is_new = upgraded(draft);
+            let cpu = if is_new && !harmful { "slower" } else { "usual" };
+            draft.run.versions.insert("cpu".into(), cpu.into());
+            draft.slow(60.0, |case, _| is_new && case == "driver:of=launch");
+        });
+    });
+}

@@ -42,7 +42,7 @@ impl Kind for Transfer {
             gpus: if self.route == Route::Peer { Gpus::Pair } else { Gpus::One },
             coverage: Coverage::Incidental,
             subject: Subject::GpuWork,
-            pace: if matches!(self.route, Route::Memory) { Pace::Gpu } else { Pace::Host },
+            pace: if matches!(self.route, Route::Memory) { Pace::Gpu } else { Pace::Link },
             longest_seconds: self.mib as f64 / SLOWEST_MIB_PER_SECOND,
         }
     }

@@ -73,6 +73,10 @@ impl Case {
 
     /// Whether it stands for many cases, of which its result names those that did not pass.
     pub fn is_compound(&self) -> bool {
-        matches!(self, Self::Sweep(_)) || self.engine() == EngineChoice::All
+        match self {
+            Self::Sweep(_) => true,
+            Self::Torch(torch) => torch.parts().is_some(),
+            _ => self.engine() == EngineChoice::All,
+        }
     }
 }

@@ -30,6 +30,10 @@ impl<'a> Keys<'a> {
         Ok(Self { unread, known: Vec::new() })
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.unread.iter().any(|(given, _)| given.eq_ignore_ascii_case(key))
+    }
+
     /// A number from 1 up. Without a default the key is required, here and below.
     pub(super) fn size(&mut self, key: &'static str, default: Option<u64>) -> Result<u64, String> {
         self.number(key, default, 1..=LARGEST_SIZE)

@@ -32,7 +32,7 @@ impl Kind for Leak {
             gpus: Gpus::One,
             coverage: Coverage::Optional,
             subject: Subject::Bookkeeping,
-            pace: Pace::Host,
+            pace: Pace::Cpu,
             longest_seconds: self.cycles as f64 * 0.25,
         }
     }

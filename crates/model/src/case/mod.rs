@@ -7,10 +7,13 @@ mod attention;
 mod conv;
 mod copy;
 mod data_type;
+mod driver;
 mod engine;
+mod framework;
 mod gemm;
 mod keys;
 mod leak;
+mod nccl;
 mod rnn;
 mod spec;
 mod startup;
@@ -26,10 +29,13 @@ pub use attention::{Attention, AttentionPass, HeadLayout, Mask, Scores};
 pub use conv::{Axis, Conv, ConvPass, Layout};
 pub use copy::{Route, Transfer};
 pub use data_type::{DataType, Values};
+pub use driver::DriverPath;
 pub use engine::EngineChoice;
+pub use framework::{AttentionUse, Jax, Torch, Workload};
 pub use gemm::{Api, Epilogue, Gemm, Scale, Stored, Trans};
 use keys::{Fields, Keys};
 pub use leak::Leak;
+pub use nccl::{Collective, CollectiveOp, MOST_RANKS};
 pub use rnn::{Cell, Rnn, RnnPass};
 use spec::Kind;
 pub use spec::{Coverage, Family, Gpus, Library, Pace, Spec, Subject};
@@ -83,6 +89,10 @@ kinds! {
     Startup(Stage),
     Leak(Leak),
     Copy(Transfer),
+    Driver(DriverPath),
+    Nccl(Collective),
+    Torch(Torch),
+    Jax(Jax),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -157,6 +167,18 @@ impl CaseName {
     /// The built-in case of this name, if it is one.
     pub fn case(&self) -> Option<Case> {
         Case::parse(&self.0).ok()
+    }
+
+    /// An imported case or a site's is taken to be work on the GPU.
+    pub fn pace(&self) -> Pace {
+        self.case().map_or(Pace::Gpu, |case| case.spec().pace)
+    }
+
+    /// Whether a pass is evidence on this component. None for a case that is not built in.
+    pub fn exercises(&self, component: &str) -> Option<bool> {
+        let Spec { library, coverage, .. } = self.case()?.spec();
+        let runs_it = library.is_some_and(|library| library.components().contains(&component));
+        Some(runs_it && coverage != Coverage::Incidental)
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Spec {
     pub longest_seconds: f64,
 }
 
-/// In the order in which a worker loads them.
+/// In the order in which they are loaded.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::VariantArray,
 )]
@@ -41,15 +41,33 @@ pub enum Library {
     Cuda,
     Cublas,
     Cudnn,
+    Nccl,
+    Torch,
+    /// PyTorch's compiler.
+    Inductor,
+    Jax,
 }
 
 impl Library {
-    /// The component that holds its version, if it belongs to a stack.
-    pub fn component(self) -> Option<&'static str> {
+    /// The components of a stack that it is made of, its own first.
+    pub fn components(self) -> &'static [&'static str] {
         match self {
-            Self::Cuda => None,
-            Self::Cublas => Some(component::CUBLAS),
-            Self::Cudnn => Some(component::CUDNN),
+            Self::Cuda => &[],
+            Self::Cublas => &[component::CUBLAS],
+            Self::Cudnn => &[component::CUDNN],
+            Self::Nccl => &[component::NCCL],
+            Self::Torch => &[component::TORCH],
+            Self::Inductor => &[component::TORCH, component::TRITON],
+            Self::Jax => &[component::JAX],
+        }
+    }
+
+    /// The Python package that it comes in, if it does.
+    pub fn framework(self) -> Option<Self> {
+        match self {
+            Self::Cuda | Self::Cublas | Self::Cudnn | Self::Nccl => None,
+            Self::Torch | Self::Inductor => Some(Self::Torch),
+            Self::Jax => Some(Self::Jax),
         }
     }
 }
@@ -59,6 +77,8 @@ pub enum Gpus {
     One,
     /// The GPU under test and the node's next one.
     Pair,
+    /// Several at once, each with its own process.
+    Group,
 }
 
 /// What a kind's results count for in a verdict on the stack.
@@ -88,8 +108,10 @@ pub enum Subject {
 pub enum Pace {
     /// GPUs of one model should all take the same time.
     Gpu,
-    /// The CPU, the disks or the links too, which differ between hosts and slots.
-    Host,
+    /// The links, which differ between hosts and slots.
+    Link,
+    /// The host's processor. Such times are noisy, and say nothing of the GPU.
+    Cpu,
 }
 
 /// Seconds for this many multiply-adds, at a rate well below the slowest GPU's in `f64`.

@@ -32,7 +32,7 @@ impl Kind for Stage {
             gpus: Gpus::One,
             coverage: Coverage::Incidental,
             subject: Subject::Startup,
-            pace: Pace::Host,
+            pace: Pace::Cpu,
             longest_seconds: 0.0,
         }
     }

@@ -61,6 +61,9 @@ fn a_refusal_names_its_cause() {
     for (text, cause) in [
         ("matmul", "must start with gemm:"),
         ("fft:n=3", "unknown kind \"fft\""),
+        ("nccl:op=all-reduce,bytes=8,type=bf16,ranks=1", "from 2 to 72"),
+        ("torch:of=train,with=causal", "unknown key \"with\""),
+        ("jax:of=compile", "one of import, train"),
         ("gemm:m=1,n=1,type=f32", "k= is missing"),
         ("gemm:m=0,n=1,k=1,type=f32", "m has \"0\""),
         ("gemm:m=1,m=2", "\"m\" is given twice"),

@@ -17,6 +17,8 @@ crate::words! {
         Cudnn8,
         Cudnn9,
         Nvml,
+        /// It has no table, since the library puts each error in words of its own.
+        Nccl,
     }
 }
 

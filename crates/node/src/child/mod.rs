@@ -7,6 +7,7 @@
 mod channel;
 mod parent;
 mod registry;
+pub mod shell;
 mod stat;
 
 use std::{

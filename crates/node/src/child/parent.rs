@@ -78,6 +78,11 @@ impl<Request: Serialize, Reply: DeserializeOwned> Child<Request, Reply> {
     pub fn spawn(role: Role, launch: &Launch) -> io::Result<Self> {
         let mut command = Command::new(launch.program.clone().map_or_else(own_binary, Ok)?);
         command.arg0("gpuvitals").args(["child", role.into()]);
+        Self::spawn_program(command, role, launch)
+    }
+
+    /// For another program that speaks the same way.
+    pub fn spawn_program(mut command: Command, role: Role, launch: &Launch) -> io::Result<Self> {
         launch.apply(&mut command);
         Self::start(command, role, launch.gpus())
     }

@@ -92,6 +92,20 @@ impl Host {
             .collect()
     }
 
+    /// Its model. Arm's are known only by their numbers.
+    pub(crate) fn processor(&self) -> Option<String> {
+        let file = fs::File::open(self.path("/proc/cpuinfo")).ok()?;
+        // The first processor's part will do, and reading them all wakes each.
+        let lines = io::BufRead::lines(io::BufReader::new(file)).map_while(Result::ok);
+        let values = lines.take_while(|line| !line.is_empty()).filter_map(|line| {
+            let (key, value) = line.split_once(':')?;
+            ["model name", "CPU implementer", "CPU part"]
+                .contains(&key.trim())
+                .then(|| value.trim().to_owned())
+        });
+        Some(Vec::from_iter(values).join(" ")).filter(|model| !model.is_empty())
+    }
+
     pub(crate) fn boot_id(&self) -> Option<String> {
         self.read("/proc/sys/kernel/random/boot_id")
     }

@@ -103,6 +103,7 @@ fn versions(evidence: &Evidence) -> Versions {
         (component::VBIOS, vbios),
         (component::GSP, gsp),
         (component::FABRIC_MANAGER, fabric_manager),
+        (component::CPU, evidence.host.processor()),
     ] {
         versions.extend(version.map(|version| (name.to_owned(), version)));
     }

@@ -11,7 +11,7 @@ use gpuvitals_model::{
 
 use super::{
     Lib, Stack,
-    library::{DRIVER_LIBRARY, LibraryFile, NCCL, Place},
+    library::{DRIVER_LIBRARY, LibraryFile, Place},
     steering,
 };
 
@@ -104,6 +104,7 @@ impl<'a> Examination<'a> {
             (Lib::Cudnn, component::CUDNN),
             (Lib::Cublas, component::CUBLAS),
             (Lib::Cudart, component::CUDART),
+            (Lib::Nccl, component::NCCL),
         ];
         for (lib, component) in libs {
             let Some(on_disk) = self.answering_file(lib).and_then(|file| file.version()) else {
@@ -118,8 +119,6 @@ impl<'a> Examination<'a> {
                 versions.insert(component.into(), on_disk);
             }
         }
-        let nccl = self.stack.loadable(NCCL).next().and_then(LibraryFile::version);
-        versions.extend(nccl.map(|version| (component::NCCL.into(), version)));
         versions
             .extend(self.driver_skew().map(|(version, _)| (component::LIBCUDA.into(), version)));
         for package in &self.stack.packages {

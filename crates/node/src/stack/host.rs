@@ -48,6 +48,10 @@ impl Host {
         entries.filter(|path| !path.as_os_str().is_empty()).collect()
     }
 
+    pub(super) fn program(&self, name: &str) -> Option<PathBuf> {
+        self.paths("PATH").into_iter().map(|folder| folder.join(name)).find(|it| it.is_file())
+    }
+
     /// Follows `~/`, which a shell leaves alone after `NAME=` and a settings file always does.
     pub(super) fn expand_home(&self, path: &Path) -> PathBuf {
         match (path.strip_prefix("~"), self.get("HOME")) {

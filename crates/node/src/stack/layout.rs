@@ -36,11 +36,17 @@ pub(super) struct Folder {
     /// Jobs open its main library by path, but that library looks for its parts on the caller's
     /// library path first. So it is with cuDNN's wheels, which have a RUNPATH and no RPATH.
     pub(super) yields: bool,
+    /// A framework finds it by itself, so it is not on a job's library path.
+    is_pythons: bool,
 }
 
 impl Folder {
     pub(super) fn new(path: PathBuf, place: Place) -> Self {
-        Self { path, place, yields: false }
+        Self { path, place, yields: false, is_pythons: false }
+    }
+
+    pub(super) fn yielding(self, yields: bool) -> Self {
+        Self { yields, ..self }
     }
 }
 
@@ -52,6 +58,8 @@ pub(super) struct Layout {
     pub(super) folders: Vec<Folder>,
     pub(super) packages: Vec<Package>,
     pub(super) built_for: Option<u32>,
+    /// The program that sees the first of its packages.
+    pub(super) python: Option<PathBuf>,
 }
 
 impl Layout {
@@ -62,6 +70,7 @@ impl Layout {
             folders: Vec::new(),
             packages: Vec::new(),
             built_for: None,
+            python: None,
         };
         let own: Variables =
             spec.env.iter().map(|(key, value)| (key.into(), value.into())).collect();
@@ -105,6 +114,14 @@ impl Layout {
         Ok(paths)
     }
 
+    /// With the wheels on it, a framework that cannot find them for a job would find them for us.
+    pub(super) fn python_library_path(&self) -> Vec<PathBuf> {
+        let named = self.folders.iter().filter(|it| !it.is_pythons && it.place != Place::Inherited);
+        let (driver, own): (Vec<_>, Vec<_>) = named.partition(|it| it.place == Place::System);
+        let [own, driver] = [own, driver].map(|all| all.into_iter().map(|it| it.path.clone()));
+        own.chain(self.job.paths(LIBRARY_PATH)).chain(driver).collect()
+    }
+
     fn cudnn_yields(&self) -> bool {
         self.folders.iter().find(|folder| holds_cudnn(folder)).is_some_and(|folder| folder.yields)
     }
@@ -129,7 +146,7 @@ impl Layout {
         if let Some(sites) = Sites::of_environment(root, &self.job) {
             self.add_sites(&sites, root);
         } else if root.join("torch/lib").is_dir() || holds_wheels(&root.join("nvidia")) {
-            self.add_sites(&Sites(vec![Folder::new(root.to_owned(), Place::Own)]), root);
+            self.add_sites(&Sites(vec![Folder::new(root.to_owned(), Place::Own)], None), root);
         } else {
             self.add([Folder::new(root.to_owned(), Place::Own)]);
             self.add(prefix_folders(root));
@@ -141,7 +158,12 @@ impl Layout {
     }
 
     fn add_sites(&mut self, sites: &Sites, prefix: &Path) {
-        self.add(sites.library_folders(prefix));
+        self.add(
+            sites.library_folders(prefix).into_iter().map(|it| Folder { is_pythons: true, ..it }),
+        );
+        if self.packages.is_empty() {
+            self.python.clone_from(&sites.1);
+        }
         self.packages.extend(sites.0.iter().flat_map(|site| packages::in_site(&site.path)));
         self.built_for = self.built_for.or(sites.built_for());
     }
@@ -157,7 +179,7 @@ impl Layout {
         self.set(&change.variables(&self.job));
         self.set(own);
 
-        let mut sites = Sites::default();
+        let mut sites = Sites(Vec::new(), self.job.program("python3"));
         sites.add(change.added("PYTHONPATH"), Place::Own);
         if let Some(first) = sites.0.first() {
             self.add_sites(&sites, &first.path);

@@ -9,7 +9,7 @@ use std::{
 use super::packages;
 
 pub(super) const DRIVER_LIBRARY: &str = "libcuda";
-pub(super) const NCCL: &str = "libnccl";
+const NCCL: &str = "libnccl";
 
 /// A library that a worker opens itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +18,7 @@ pub enum Lib {
     CublasLt,
     Cudnn,
     Cudart,
+    Nccl,
 }
 
 impl Lib {
@@ -27,12 +28,22 @@ impl Lib {
             Self::CublasLt => "libcublasLt",
             Self::Cudnn => "libcudnn",
             Self::Cudart => "libcudart",
+            Self::Nccl => NCCL,
         }
     }
 
     /// The major versions that the self-tests can call, newest first.
     pub(super) fn majors(self) -> &'static [u32] {
-        if self == Self::Cudnn { &[9, 8] } else { &[13, 12, 11] }
+        match self {
+            Self::Cudnn => &[9, 8],
+            Self::Nccl => &[2],
+            Self::Cublas | Self::CublasLt | Self::Cudart => &[13, 12, 11],
+        }
+    }
+
+    /// Whether its major version is CUDA's.
+    pub(super) fn is_of_the_toolkit(self) -> bool {
+        !matches!(self, Self::Cudnn | Self::Nccl)
     }
 
     pub(super) fn soname(self, major: u32) -> String {

@@ -50,6 +50,16 @@ pub struct Stack {
     packages: Vec<Package>,
     /// The major version of CUDA that its framework was built for.
     built_for: Option<u32>,
+    python: Option<PathBuf>,
+    python_library_path: Vec<PathBuf>,
+}
+
+/// How a job starts the stack's Python.
+#[derive(Debug)]
+pub struct Python<'a> {
+    pub program: &'a Path,
+    /// To be set after [`Stack::environment`].
+    pub environment: [(OsString, OsString); 1],
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +92,8 @@ impl Stack {
     fn resolve(spec: &StackSpec, host: Host) -> Result<Self, Unresolved> {
         let layout = Layout::of(spec, host)?;
         let library_path = layout.library_path()?;
-        let Layout { job, variables, folders, packages, built_for } = layout;
+        let python_library_path = layout.python_library_path();
+        let Layout { job, variables, folders, packages, built_for, python } = layout;
         let mut files: Vec<_> = folders
             .iter()
             .flat_map(|folder| library::in_folder(&folder.path, folder.place))
@@ -97,6 +108,8 @@ impl Stack {
             files,
             packages,
             built_for,
+            python,
+            python_library_path,
         })
     }
 
@@ -112,6 +125,22 @@ impl Stack {
         self.expected(Lib::Cublas).or(self.expected(Lib::Cudnn)).is_some()
     }
 
+    pub fn has(&self, lib: Lib) -> bool {
+        self.expected(lib).is_some()
+    }
+
+    /// The error says why this framework cannot be run.
+    pub fn python_with(&self, framework: &str) -> Result<Python<'_>, String> {
+        if self.packages.iter().all(|package| package.framework() != Some(framework)) {
+            return Err(format!("the stack has no {framework}"));
+        }
+        let program = self
+            .python
+            .as_deref()
+            .ok_or(format!("the stack has {framework}, but no Python to run it"))?;
+        Ok(Python { program, environment: [library_path(&self.python_library_path)] })
+    }
+
     pub fn has_driver_library(&self) -> bool {
         self.search(library::DRIVER_LIBRARY, "1", None).is_some()
     }
@@ -119,8 +148,7 @@ impl Stack {
     /// The variables to set on a worker, on top of those that it inherits.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
         let mut variables = self.variables.clone();
-        let folders: Vec<_> = self.library_path.iter().map(|path| path.as_os_str()).collect();
-        variables.insert(host::LIBRARY_PATH.into(), folders.join(":".as_ref()));
+        variables.extend([library_path(&self.library_path)]);
         variables.into_iter().collect()
     }
 
@@ -153,11 +181,12 @@ impl Stack {
     /// The major versions of `lib` to try, best first. The libraries of the toolkit all follow one
     /// order, so that cuBLAS never gets the cuBLASLt of another.
     fn majors(&self, lib: Lib) -> Vec<u32> {
-        let leaders: &[Lib] = if lib == Lib::Cudnn { &[lib] } else { &[Lib::Cublas, Lib::Cudart] };
+        let leaders: &[Lib] =
+            if lib.is_of_the_toolkit() { &[Lib::Cublas, Lib::Cudart] } else { &[lib] };
         let mut at_hand: Vec<_> =
             leaders.iter().flat_map(|leader| self.loadable(leader.name())).collect();
         at_hand.sort_by_key(|file| (!file.place.is_stack(), file.place == Place::System));
-        let wanted = self.built_for.filter(|_| lib != Lib::Cudnn);
+        let wanted = self.built_for.filter(|_| lib.is_of_the_toolkit());
         let mut majors = Vec::new();
         let at_hand = at_hand.into_iter().map(LibraryFile::major);
         for major in wanted.into_iter().chain(at_hand).chain(lib.majors().iter().copied()) {
@@ -188,4 +217,9 @@ impl Stack {
             .find_map(|folder| named.clone().find(|file| file.path.parent() == Some(folder)))
             .or_else(|| named.find(|file| file.place == Place::System))
     }
+}
+
+fn library_path(folders: &[PathBuf]) -> (OsString, OsString) {
+    let folders = Vec::from_iter(folders.iter().map(|path| path.as_os_str()));
+    (host::LIBRARY_PATH.into(), folders.join(":".as_ref()))
 }

@@ -29,12 +29,16 @@ impl Package {
         (package.name.starts_with("nvidia-") || package.framework().is_some()).then_some(package)
     }
 
-    /// The component under which its version is reported, if it is a framework.
+    /// The component under which its version is reported, if it is a framework or works with one.
     pub(super) fn framework(&self) -> Option<&'static str> {
         match self.name.as_str() {
             "torch" => Some(component::TORCH),
             "jax" => Some(component::JAX),
             "tensorflow" | "tensorflow-gpu" | "tf-nightly" => Some(component::TENSORFLOW),
+            "triton" | "pytorch-triton" => Some(component::TRITON),
+            "vllm" => Some(component::VLLM),
+            "flash-attn" => Some(component::FLASH_ATTN),
+            "transformer-engine" => Some(component::TRANSFORMER_ENGINE),
             _ => None,
         }
     }

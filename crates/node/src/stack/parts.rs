@@ -91,7 +91,7 @@ impl Examination<'_> {
             Lib::Cudnn => {
                 self.cudnn_part_names(&main).first().and_then(|name| self.cudnn_part(&main, name))
             }
-            Lib::CublasLt | Lib::Cudart => None,
+            Lib::CublasLt | Lib::Cudart | Lib::Nccl => None,
         };
         part.or(Some(main))
     }

@@ -11,9 +11,9 @@ use super::{
     library::Place,
 };
 
-/// The folders on `sys.path`, in order.
+/// The folders on `sys.path`, in order, and the program whose path that is, if there is one.
 #[derive(Debug, Default)]
-pub(super) struct Sites(pub(super) Vec<Folder>);
+pub(super) struct Sites(pub(super) Vec<Folder>, pub(super) Option<PathBuf>);
 
 impl Sites {
     /// None unless `prefix` is a venv, a conda environment or another installation of Python.
@@ -25,7 +25,11 @@ impl Sites {
         };
         let python = interpreter(prefix, setting("version").or(setting("version_info")))?;
 
-        let mut sites = Self::default();
+        // A distribution's Python serves /usr/local from /usr/bin.
+        let own = [&python, "python3", "python"].map(|name| prefix.join("bin").join(name));
+        let shared =
+            job.program(&python).filter(|_| config.is_none() && prefix.ends_with("usr/local"));
+        let mut sites = Self(Vec::new(), own.into_iter().find(|it| it.is_file()).or(shared));
         sites.add(job.paths("PYTHONPATH"), Place::Overlay);
         if config.is_none() {
             sites.add(user_site(&python, job), Place::Overlay);
@@ -92,10 +96,8 @@ impl Sites {
 /// The `lib` folders under a site's `nvidia` folder. CUDA 13 has one for the whole toolkit
 /// (`cu13`); earlier versions, cuDNN and NCCL have one each.
 pub(super) fn wheel_folders(nvidia: &Path, place: Place) -> Vec<Folder> {
-    let folder = |wheel: PathBuf| Folder {
-        yields: wheel.ends_with("cudnn"),
-        ..Folder::new(wheel.join("lib"), place)
-    };
+    let folder =
+        |wheel: PathBuf| Folder::new(wheel.join("lib"), place).yielding(wheel.ends_with("cudnn"));
     subfolders(nvidia).into_iter().map(folder).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use gpuvitals_model::case::DataType;
 
-use super::{Finish, Pattern};
+use super::{Finish, Pattern, Sums};
 use crate::{Span, sys::Address};
 
 #[repr(C)]
@@ -111,6 +111,9 @@ impl Matrix {
 
 #[repr(C)]
 pub(super) struct Fill(pub(super) Tensor, pub(super) u64, pub(super) Pattern);
+
+#[repr(C)]
+pub(super) struct Sum(pub(super) Tensor, pub(super) u64, pub(super) Sums, pub(super) Address);
 
 #[repr(C)]
 pub(super) struct Digest(pub(super) Tensor, pub(super) u64, pub(super) Address);

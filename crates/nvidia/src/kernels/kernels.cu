@@ -109,6 +109,25 @@ KERNEL(stamp) {
     count_wrong(job.tally, wrong, first);
 }
 
+// Writes the sum of `terms` runs of a pattern, `stride` apart, or with a tally checks it.
+struct sums_job { Tensor of; i64 count; u64 first, stride, terms; Pattern pattern; Tally *tally; };
+KERNEL(sums) {
+    u64 wrong = 0, first = 0;
+    EACH(i, job.count) {
+        double sum = 0;
+        for (u64 term = 0; term < job.terms; term++) sum += value_at(&job.pattern, job.first + term * job.stride + i);
+        if (!job.tally) store(job.of, i, sum);
+        else if (load(job.of, i) != sum && !wrong++) first = i;
+    }
+    count_wrong(job.tally, wrong, first);
+}
+
+// The least work that leaves a trace.
+struct tick_job { u64 *counter; };
+KERNEL(tick) {
+    EACH(i, 1) atomicAdd(job.counter, 1ull);
+}
+
 // Adds to a digest that does not depend on the order of threads, and counts what is not finite.
 struct digest_job { Tensor of; i64 count; Tally *tally; };
 KERNEL(digest) {

@@ -12,7 +12,7 @@ use gpuvitals_model::case::{Cell, DataType, Rnn};
 pub use attention::{Expected, Softmax, SoftmaxStage, Tiling};
 pub use finish::{Activation, Finish};
 pub use jobs::{Contraction, Matrix, Side, Window};
-pub use pattern::{Pattern, hash};
+pub use pattern::{Pattern, Sums, hash};
 
 use super::{Buffer, Context, Result, Span, cuda::Kernel};
 
@@ -58,6 +58,8 @@ pub struct Kernels {
     tally: Buffer,
     fill: Kernel,
     stamp: Kernel,
+    sums: Kernel,
+    tick: Kernel,
     digest: Kernel,
     spin: Kernel,
     pack: Kernel,
@@ -78,6 +80,8 @@ impl Kernels {
             tally: context.allocate(DataType::F64, 5)?,
             fill: kernel(c"fill")?,
             stamp: kernel(c"stamp")?,
+            sums: kernel(c"sums")?,
+            tick: kernel(c"tick")?,
             digest: kernel(c"digest")?,
             spin: kernel(c"spin")?,
             pack: kernel(c"pack")?,
@@ -105,6 +109,21 @@ impl Kernels {
         self.tallied(|tally| {
             self.launch(self.stamp, words.count, [words.address, words.count, seed, tally])
         })
+    }
+
+    pub fn write_sums(&self, span: Span, sums: Sums) -> Result<()> {
+        self.launch(self.sums, span.count, jobs::Sum(span.into(), span.count, sums, 0))
+    }
+
+    pub fn check_sums(&self, span: Span, sums: Sums) -> Result<Tally> {
+        self.tallied(|tally| {
+            self.launch(self.sums, span.count, jobs::Sum(span.into(), span.count, sums, tally))
+        })
+    }
+
+    /// Adds one to a 64-bit word.
+    pub fn tick(&self, counter: Span) -> Result<()> {
+        self.launch(self.tick, 1, counter.address)
     }
 
     /// The values that it counts as wrong are those that are not finite.

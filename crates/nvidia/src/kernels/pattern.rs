@@ -30,6 +30,17 @@ pub struct Pattern {
     pinned: f64,
 }
 
+/// Element `i` is the sum of `terms` values of a pattern: the one at `first + i`, and those that
+/// follow it at each `stride`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Sums {
+    pub first: u64,
+    pub stride: u64,
+    pub terms: u64,
+    pub pattern: Pattern,
+}
+
 impl Pattern {
     pub fn constant(value: f64) -> Self {
         Self::default().around(value)

@@ -11,6 +11,16 @@ pub(crate) const CUDA_ERROR_NO_DEVICE: c_int = 100;
 pub(crate) const CU_STREAM_CAPTURE_MODE_RELAXED: c_int = 2;
 pub(crate) const CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
 
+pub(crate) const CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+pub(crate) const CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: c_int = 4;
+pub(crate) const CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: c_int = 5;
+
+/// `CUipcMemHandle`
+#[repr(C)]
+pub(crate) struct IpcHandle {
+    pub(crate) reserved: [c_char; 64],
+}
+
 functions!(Functions {
     fn cuInit(flags: c_uint);
     fn cuDeviceGetCount(count: *mut c_int);
@@ -25,7 +35,17 @@ functions!(Functions {
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemAlloc_v2(address: *mut Address, bytes: usize);
     fn cuMemFree_v2(address: Address);
-    fn cuMemAllocHost_v2(pointer: *mut *mut c_void, bytes: usize);
+    fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn cuDeviceGetDefaultMemPool(pool: *mut Handle, device: c_int);
+    fn cuMemPoolSetAttribute(pool: Handle, attribute: c_int, value: *mut c_void);
+    fn cuMemPoolGetAttribute(pool: Handle, attribute: c_int, value: *mut c_void);
+    fn cuMemPoolTrimTo(pool: Handle, bytes: usize);
+    fn cuMemAllocAsync(address: *mut Address, bytes: usize, stream: Handle);
+    fn cuMemFreeAsync(address: Address, stream: Handle);
+    fn cuIpcGetMemHandle(handle: *mut IpcHandle, address: Address);
+    fn cuIpcOpenMemHandle_v2(address: *mut Address, handle: IpcHandle, flags: c_uint);
+    fn cuIpcCloseMemHandle(address: Address);
+    fn cuStreamSynchronize(stream: Handle);
     fn cuMemFreeHost(pointer: *mut c_void);
     fn cuMemsetD8Async(address: Address, value: u8, bytes: usize, stream: Handle);
     fn cuMemcpyDtoH_v2(to: *mut c_void, from: Address, bytes: usize);

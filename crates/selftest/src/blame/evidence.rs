@@ -1,7 +1,9 @@
 //! The evidence about one failure, and whether it points to the GPU or to the stack.
 
 use gpuvitals_model::{
-    Blame, Case, CaseName, CaseResult, Class, Failure, Outcome, Run, case::Subject, component,
+    Blame, Case, CaseName, CaseResult, Class, Failure, Outcome, Run,
+    case::{Library, Subject},
+    component,
 };
 
 use crate::{protocol::Task, runner::Runner};
@@ -113,6 +115,7 @@ impl Evidence {
         use {Blame::*, Class::*};
         let repeats = self.repeats == Some(true);
         let uses_no_library = case.spec().library.is_none();
+        let is_in_python = case.spec().library.and_then(Library::framework).is_some();
         match class {
             OutOfMemory => (Unplaced, "The GPU had no memory to spare."),
             _ if self.cannot_load_uvm => (
@@ -157,6 +160,11 @@ impl Evidence {
             LibraryBug if case.spec().subject == Subject::Bookkeeping && repeats => {
                 (Stack, "It does so in every process.")
             }
+            Crash | LibraryBug | Unknown
+                if is_in_python && repeats && self.own_kernels_pass && !self.siblings_pass =>
+            {
+                (Stack, "The framework fails each time, and our own kernels pass.")
+            }
             _ if self.repeats == Some(false) => (
                 Unplaced,
                 "It passed when it was run again; a collector can weigh it against other nodes.",
@@ -183,7 +191,7 @@ fn fails(results: &[CaseResult], gpu: u16, case: &CaseName, failed_on: u16) -> O
 }
 
 /// None if the outcome says nothing of the GPU.
-pub(super) fn has_failed(outcome: &Outcome) -> Option<bool> {
+pub(crate) fn has_failed(outcome: &Outcome) -> Option<bool> {
     match outcome {
         Outcome::Pass => Some(false),
         Outcome::Fail(failure)

@@ -6,9 +6,13 @@ mod repeat;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuvitals_model::{Blame, CaseResult, Class, Outcome, Run, Scope, knowledge};
+use gpuvitals_model::{Blame, CaseResult, Class, Outcome, Run, Scope, case::Gpus, knowledge};
 
 use self::evidence::find;
+pub(crate) use self::{
+    evidence::has_failed,
+    repeat::{FALSE_BLAME, chance_of_a_race},
+};
 use crate::{protocol::Task, runner::Runner};
 
 /// Runs the failures again, and gives each its blame and its advice.
@@ -16,6 +20,8 @@ pub(super) fn place_failures(runner: &Runner<'_>, run: &mut Run) {
     let failed: Vec<_> = (run.results.iter().enumerate())
         .filter(|(_, result)| result.sweep.is_none() && result.outcome.failure().is_some())
         .filter_map(|(at, result)| Some((at, result.gpu?, result.case.case()?)))
+        // A group has placed its own.
+        .filter(|(.., case)| case.spec().gpus != Gpus::Group)
         .collect();
     if failed.is_empty() {
         return;

@@ -6,7 +6,7 @@ use super::evidence::{find, has_failed, siblings};
 use crate::{protocol::Task, runner::Runner};
 
 /// The chance that a race in a library gets a healthy GPU blamed, whatever its rate.
-const FALSE_BLAME: f64 = 1e-6;
+pub(crate) const FALSE_BLAME: f64 = 1e-6;
 
 /// Runs the case on the GPU and its siblings, in new processes, until the GPU passes, a sibling
 /// fails, or chance is ruled out.
@@ -26,13 +26,13 @@ pub(super) fn fails_alone(runner: &Runner<'_>, gpu: u16, case: &Case) -> bool {
         if failed(gpu) != Some(true) || on_others.is_empty() || on_others.contains(&true) {
             return false;
         }
-        chance *= chance_of_a_lone_failure(on_others.len());
+        chance *= chance_of_a_race(1, on_others.len());
     }
     true
 }
 
-/// That a race fails one given GPU and none of `others`, at the rate which makes that likeliest.
-fn chance_of_a_lone_failure(others: usize) -> f64 {
-    let rate = 1.0 / (others + 1) as f64;
-    rate * (1.0 - rate).powi(others as i32)
+/// That a race gives these very failures and passes, at the rate which makes that likeliest.
+pub(crate) fn chance_of_a_race(failures: usize, passes: usize) -> f64 {
+    let rate = failures as f64 / (failures + passes) as f64;
+    rate.powi(failures as i32) * (1.0 - rate).powi(passes as i32)
 }

@@ -2,13 +2,17 @@
 //!
 //! A quantity has grown only if every sample of it lies beyond every sample of the other stack, by
 //! a margin. With six samples a side, chance alone separates them once in 924 tries, and the margin
-//! makes that negligible.
+//! makes that negligible. Times on the host have outliers and a wide spread between processes, so
+//! there each of twelve samples must be well beyond three quarters of the other stack's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuvitals_model::{
-    Blame, Case, CaseName, CaseResult, Class, Failure, Outcome, Run, Scope, Status, SweepReport,
-    case::EngineChoice, finding::Kind, text,
+    Blame, Case, CaseName, CaseResult, Class, Failure, Measure, Outcome, Run, Scope, Status,
+    SweepReport,
+    case::{EngineChoice, Pace},
+    finding::Kind,
+    text,
 };
 
 #[derive(Clone, Debug)]
@@ -34,7 +38,8 @@ struct Quantity {
 }
 
 pub(super) const SCREENING_ROUNDS: usize = 3;
-const QUANTITIES: [Quantity; 3] = [
+const HOST_MARGIN: f64 = 1.15;
+const QUANTITIES: [Quantity; 4] = [
     Quantity {
         kind: Kind::Slower,
         read: CaseResult::seconds,
@@ -48,6 +53,16 @@ const QUANTITIES: [Quantity; 3] = [
         margin: (1.5, 0.25),
         show: text::seconds,
         label: " until the first result",
+    },
+    Quantity {
+        kind: Kind::Slower,
+        read: |result| match result.measure? {
+            Measure::Throughput(rate) => Some(rate.recip()),
+            Measure::Seconds(_) => None,
+        },
+        margin: (1.03, 0.0),
+        show: |cost| format!("{:.4}", cost.recip()),
+        label: " in throughput",
     },
     Quantity {
         kind: Kind::MoreMemory,
@@ -116,7 +131,7 @@ pub(super) fn harms(before: &[Run], after: &[Run]) -> Vec<Harm> {
         });
         for quantity in QUANTITIES.iter().filter(|it| it.kind != Kind::Slower || !is_shared(after))
         {
-            if let Some((from, to)) = quantity.growth(&old, &new) {
+            if let Some((from, to)) = quantity.growth(&old, &new, case.pace()) {
                 let detail = format!(
                     "{} to {}{}",
                     (quantity.show)(from),
@@ -139,14 +154,19 @@ pub(super) fn harms(before: &[Run], after: &[Run]) -> Vec<Harm> {
 
 impl Quantity {
     /// The medians before and after, if it grew.
-    fn growth(&self, old: &[&CaseResult], new: &[&CaseResult]) -> Option<(f64, f64)> {
+    fn growth(&self, old: &[&CaseResult], new: &[&CaseResult], pace: Pace) -> Option<(f64, f64)> {
         let [old, new] = [old, new].map(|results| {
             let mut samples: Vec<_> = results.iter().copied().filter_map(self.read).collect();
             samples.sort_by(f64::total_cmp);
             samples
         });
         let median = |samples: &[f64]| samples[samples.len() / 2];
-        let is_apart = new.first()? > old.last()?;
+        let is_apart = match (self.kind, pace) {
+            (Kind::Slower, Pace::Cpu) => {
+                *new.first()? > HOST_MARGIN * old[old.len().checked_sub(1)? * 3 / 4]
+            }
+            _ => new.first()? > old.last()?,
+        };
         let (from, to, (factor, floor)) = (median(&old), median(&new), self.margin);
         (is_apart && new[0] > from * factor + floor).then_some((from, to))
     }
@@ -211,8 +231,9 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
         .iter()
         .flat_map(|result| result.sweep.iter().flat_map(|sweep| &sweep.failed))
         .collect();
-    for first in old[0].results.iter().filter(|result| !failed_shapes.contains(&result.case)) {
-        let Some(second) = new[0].results.iter().find(|result| result.case == first.case) else {
+    let (firsts, seconds) = (by_case(&old[..1]), by_case(&new[..1]));
+    for first in firsts.values().map(|it| it[0]).filter(|it| !failed_shapes.contains(&it.case)) {
+        let Some(second) = seconds.get(&first.case).map(|it| it[0]) else {
             continue;
         };
         match ([first, second].into_iter().find(|result| !has_answer(result)), first.case.case()) {
@@ -267,10 +288,14 @@ fn was_cut_short(runs: &[Run]) -> bool {
     runs[0].problems.iter().any(|problem| problem.scope == Scope::Untested)
 }
 
+/// One result from each run. Of a group's, which are one for each GPU, the most telling.
 fn by_case(runs: &[Run]) -> BTreeMap<&CaseName, Vec<&CaseResult>> {
     let mut cases: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for result in runs.iter().flat_map(|run| &run.results) {
-        cases.entry(&result.case).or_default().push(result);
+    for run in runs {
+        let mut results = Vec::from_iter(&run.results);
+        results.sort_by_key(|it| (&it.case, it.outcome.failure().is_none(), it.outcome.status()));
+        results.dedup_by_key(|it| &it.case);
+        results.into_iter().for_each(|it| cases.entry(&it.case).or_default().push(it));
     }
     cases
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuvitals_model::{
     Run,
+    component::{DRIVER, LIBCUDA},
     finding::{Cause, Change, Evidence, Finding, Kind, Standing},
     text::count,
 };
@@ -53,8 +54,15 @@ pub(super) fn changes(before: &[Run], after: &[Run]) -> Vec<Change> {
     let components: BTreeSet<_> =
         old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).collect();
     let change = |component: &String| {
-        let [from, to] = [old, new]
-            .map(|versions| versions.get(component).map_or("none", String::as_str).to_owned());
+        // A stack that brings no libcuda has the driver's.
+        let otherwise = if component == LIBCUDA { DRIVER } else { component };
+        let [from, to] = [old, new].map(|versions| {
+            versions
+                .get(component)
+                .or(versions.get(otherwise))
+                .map_or("none", String::as_str)
+                .to_owned()
+        });
         Change { component: component.clone(), from, to }
     };
     components.into_iter().map(change).collect()

@@ -7,16 +7,20 @@ mod differences;
 mod findings;
 
 use gpuvitals_model::{
-    Case, Run,
+    Case, CaseName, Outcome, Run,
+    case::{Library, Pace, Subject},
+    component,
     finding::{Change, Finding, Kind},
 };
 use gpuvitals_node::{inventory::Node, stack::Stack};
 use serde::Serialize;
 
-use self::differences::SCREENING_ROUNDS;
-use crate::{control::Control, plan::Plan, session::Session};
+use self::differences::{Harm, SCREENING_ROUNDS};
+use crate::{SiteTest, control::Control, plan::Plan, session::Session};
 
 const CONFIRMING_ROUNDS: usize = 3;
+/// Times on the host differ more between processes, so they get this many rounds more.
+const HOST_ROUNDS: usize = 6;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Comparison {
@@ -29,6 +33,8 @@ pub struct Comparison {
     pub compared: u64,
     /// What kept cases from being compared, a sentence each.
     pub not_compared: Vec<String>,
+    /// The changes of which no case passed, so that nothing is known of them.
+    pub untested: Vec<Change>,
 }
 
 impl Comparison {
@@ -37,15 +43,15 @@ impl Comparison {
     }
 }
 
-/// Runs the plan's cases on its GPUs, of which there should be one.
+/// The plan should test only its first GPU alone.
 pub fn compare(stacks: [&Stack; 2], plan: &Plan, node: &Node, control: &Control) -> Comparison {
     let session = Session::open(plan, node, control);
     let mut runs: [Vec<Run>; 2] = Default::default();
-    let play = |runs: &mut [Vec<Run>; 2], rounds: &[&[Case]]| {
+    let play = |runs: &mut [Vec<Run>; 2], rounds: &[&[Case]], site_tests: &[SiteTest]| {
         control.expect(2 * rounds.iter().map(|cases| session.steps(cases)).sum::<u64>());
-        for cases in rounds.iter().filter(|cases| !cases.is_empty()) {
+        for cases in rounds.iter().filter(|cases| !cases.is_empty() || !site_tests.is_empty()) {
             for side in if runs[0].len().is_multiple_of(2) { [0, 1] } else { [1, 0] } {
-                runs[side].push(session.test(stacks[side], cases));
+                runs[side].push(session.test(stacks[side], cases, site_tests));
             }
         }
     };
@@ -58,28 +64,55 @@ pub fn compare(stacks: [&Stack; 2], plan: &Plan, node: &Node, control: &Control)
         .collect();
     let mut screening = [&timed[..]; SCREENING_ROUNDS];
     screening[0] = &plan.cases;
-    play(&mut runs, &screening);
+    play(&mut runs, &screening, &plan.site_tests);
 
-    let [old, new] = &runs;
-    let differences = [differences::harms(old, new), differences::harms(new, old)].concat();
-    let mut candidates: Vec<_> =
-        differences.iter().filter_map(|harm| harm.case.as_ref()?.case()).collect();
-    // Without these, the first suspect would be charged for starting the libraries.
-    let startup =
-        timed.iter().filter(|case| matches!(case, Case::Startup(_)) && !differences.is_empty());
-    candidates.extend(startup.cloned());
-    play(&mut runs, &[&candidates[..]; CONFIRMING_ROUNDS]);
+    let mut confirm = |rounds: usize, is_due: fn(&Harm) -> bool| {
+        let [old, new] = &runs;
+        let mut harms = [differences::harms(old, new), differences::harms(new, old)].concat();
+        harms.retain(is_due);
+        let names = || harms.iter().filter_map(|harm| harm.case.as_ref());
+        let mut cases = Vec::from_iter(names().filter_map(CaseName::case));
+        // Without these, the first suspect would be charged for starting its library.
+        let starts = |case: &&Case| {
+            let is_same_framework = |other: &Case| framework(other) == framework(case);
+            case.spec().subject == Subject::Startup && cases.iter().any(is_same_framework)
+        };
+        cases.extend(Vec::from_iter(timed.iter().filter(starts).cloned()));
+        let has_site_case = names().any(|name| name.case().is_none());
+        play(
+            &mut runs,
+            &vec![&cases[..]; rounds],
+            if has_site_case { &plan.site_tests } else { &[] },
+        );
+    };
+    confirm(CONFIRMING_ROUNDS, |_| true);
+    confirm(HOST_ROUNDS, |harm| {
+        harm.kind == Kind::Slower && harm.case.as_ref().is_some_and(|case| case.pace() == Pace::Cpu)
+    });
 
     let [old, new] = &runs;
     let mut improvements = findings::of(new, old, |harm| harm.passes_elsewhere);
     improvements.retain(|finding| finding.kind != Kind::NumericsChanged);
     improvements.iter_mut().for_each(|it| it.changes = findings::changes(old, new));
     let (compared, not_compared) = differences::coverage(old, new);
+    let changes = findings::changes(old, new);
+    let passed =
+        || new.iter().flat_map(|run| &run.results).filter(|it| it.outcome == Outcome::Pass);
+    let is_untested = |Change { component, .. }: &&Change| {
+        component::needs_its_own_cases(component)
+            && new[0].versions.contains_key(component)
+            && passed().all(|result| result.case.exercises(component) == Some(false))
+    };
     Comparison {
-        changes: findings::changes(old, new),
+        untested: changes.iter().filter(is_untested).cloned().collect(),
+        changes,
         findings: findings::of(old, new, |_| true),
         improvements,
         compared,
         not_compared,
     }
+}
+
+fn framework(case: &Case) -> Option<Library> {
+    case.spec().library?.framework()
 }

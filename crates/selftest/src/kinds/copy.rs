@@ -68,6 +68,7 @@ pub(super) fn copy_and_check(
         }
         Route::ToHost => {
             let (source, mut host) = (stamped(gpu)?, context.pin(words)?);
+            host.with_words(|all| all.fill(0))?;
             drive(&|| context.copy(source.span, host.span()))?;
             host.with_words(|all| count_wrong(0, all.iter().copied()))?
         }
@@ -78,10 +79,7 @@ pub(super) fn copy_and_check(
             arrives_on_gpu(source.span)?
         }
     };
-    Ok(Check {
-        fault: (wrong > 0).then(|| format!("{wrong} of {words} words differ")),
-        error_share: 0.0,
-    })
+    Ok(Check::unless(wrong == 0, || format!("{wrong} of {words} words differ")))
 }
 
 fn count_wrong(first: u64, words: impl Iterator<Item = u64>) -> u64 {

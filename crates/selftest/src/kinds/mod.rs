@@ -3,9 +3,11 @@
 mod attention;
 mod conv;
 mod copy;
+pub(crate) mod driver;
 mod gemm;
 mod leak;
 mod measure;
+pub(crate) mod nccl;
 pub(crate) mod own_kernels;
 mod rnn;
 mod startup;
@@ -33,6 +35,9 @@ pub(crate) fn run(
         Case::Copy(case) => copy::run(handles, case, result),
         Case::Startup(stage) => startup::run(handles, *stage, result),
         Case::Leak(case) => leak::run(handles, case, result),
+        Case::Driver(path) => driver::run(handles, *path, result),
+        Case::Nccl(case) => nccl::run(handles, case, mode, result),
+        Case::Torch(_) | Case::Jax(_) => Err(Error::Declined("it takes the stack's Python")),
         Case::Sweep(_) => Err(Error::Declined("a worker takes a sweep one shape at a time")),
     }
 }
@@ -62,6 +67,10 @@ fn graphs(handles: &Handles, case: &Case) -> Result<Vec<gpuvitals_nvidia::Wanted
         | Case::Copy(_)
         | Case::Startup(_)
         | Case::Leak(_)
+        | Case::Driver(_)
+        | Case::Nccl(_)
+        | Case::Torch(_)
+        | Case::Jax(_)
         | Case::Sweep(_) => Ok(Vec::new()),
     }
 }

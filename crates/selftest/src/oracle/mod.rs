@@ -31,6 +31,11 @@ pub(super) struct Check {
 }
 
 impl Check {
+    /// For answers that are exactly right or wrong.
+    pub(super) fn unless(is_right: bool, fault: impl FnOnce() -> String) -> Self {
+        Self { fault: (!is_right).then(fault), error_share: 0.0 }
+    }
+
     /// Keeps the first fault.
     pub(super) fn and(self, other: Self) -> Self {
         Self {

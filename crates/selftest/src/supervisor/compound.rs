@@ -8,7 +8,7 @@ use gpuvitals_model::{
     case::{EngineChoice, Library, Sweep},
 };
 
-use super::{Supervisor, steps, unexpected_reply};
+use super::{Supervisor, unexpected_reply};
 use crate::{
     kinds,
     protocol::{Mode, Reply, Request},
@@ -33,18 +33,21 @@ impl Supervisor<'_> {
             Err(outcome) => Err(outcome),
         };
         let on = |id: String| case.on_engine(&EngineChoice::Named(id.into()));
-        let results = match ids {
+        match ids {
             Ok(ids) => {
                 self.run_parts(case, &Vec::from_iter(ids.into_iter().filter_map(on)), "engines")
             }
             Err(outcome) => vec![CaseResult::new(None, case.name(), outcome)],
-        };
-        self.control.advance(steps(case));
-        results
+        }
     }
 
     /// The result of the whole, followed by those of the parts that failed.
-    fn run_parts(&mut self, whole: &Case, parts: &[Case], noun: &str) -> Vec<CaseResult> {
+    pub(super) fn run_parts(
+        &mut self,
+        whole: &Case,
+        parts: &[Case],
+        noun: &str,
+    ) -> Vec<CaseResult> {
         let (mut report, mut failures) = (SweepReport::default(), Vec::<CaseResult>::new());
         let mut last_outcome = Outcome::Unsupported("the heuristics offer no engine for it".into());
         let most_starts = self.starts + MOST_RESTARTS;

@@ -2,18 +2,22 @@
 //! crashed or hung, and starts another for the rest.
 
 mod compound;
+mod kind;
 
 use std::collections::BTreeMap;
 
 use gpuvitals_model::{
-    Case, CaseName, CaseResult, Class, Failure, Outcome, case::Library, device::Device,
+    Case, CaseResult, Class, Failure, Outcome, Problem,
+    case::{DriverPath, Library},
+    device::{ComputeMode, Device},
 };
 use gpuvitals_node::{
-    child::{self, Child, Ended, Exit, Role},
+    child::{self, Child, Ended, Exit, Killer},
     stack::{Lib, Stack},
 };
+use tempfile::TempDir;
 
-use strum::VariantArray;
+pub(crate) use self::kind::{Worker, cannot_start};
 
 use crate::{
     control::Control,
@@ -29,9 +33,11 @@ pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
     stack: &'a Stack,
     control: &'a Control,
-    /// The selectors of its GPU and of that GPU's peer, if it has them.
+    kind: Worker,
+    /// The selectors of its GPU and of that GPU's peers, if it has them.
     gpus: Vec<String>,
     worker: Option<Child<Request, Reply>>,
+    folder: Option<TempDir>,
     /// The outcome for the cases of each library that does not load.
     unloadable: BTreeMap<Library, Outcome>,
     snapshot: Snapshot,
@@ -45,7 +51,10 @@ pub(crate) struct Supervisor<'a> {
 #[derive(Default)]
 pub(crate) struct Report {
     pub(crate) results: Vec<CaseResult>,
+    pub(crate) problems: Vec<Problem>,
     pub(crate) snapshot: Snapshot,
+    /// The snapshot is also of a worker that loaded all the libraries.
+    pub(crate) has_inventory: bool,
     /// Reading the libraries took too long.
     pub(crate) slow_files: bool,
 }
@@ -53,7 +62,9 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn absorb(&mut self, other: Self) {
         self.results.extend(other.results);
+        self.problems.extend(other.problems);
         self.snapshot.absorb(other.snapshot);
+        self.has_inventory |= other.has_inventory;
         self.slow_files |= other.slow_files;
     }
 }
@@ -68,6 +79,7 @@ impl<'a> Supervisor<'a> {
         plan: &'a Plan,
         stack: &'a Stack,
         control: &'a Control,
+        kind: Worker,
         devices: impl IntoIterator<Item = &'d Device>,
     ) -> Self {
         Self {
@@ -75,7 +87,9 @@ impl<'a> Supervisor<'a> {
             stack,
             control,
             gpus: devices.into_iter().map(|device| device.selector.clone()).collect(),
+            kind,
             worker: None,
+            folder: None,
             unloadable: BTreeMap::new(),
             snapshot: Snapshot::default(),
             halted: None,
@@ -87,34 +101,62 @@ impl<'a> Supervisor<'a> {
 
     /// The task's result; for a compound case, followed by those of the parts that failed.
     pub(crate) fn perform(&mut self, task: &Task) -> Vec<CaseResult> {
-        match task {
-            Task::Case(Case::Sweep(sweep)) => self.sweep(sweep),
-            Task::Case(case) if case.is_compound() => self.every_engine(case),
-            Task::Case(case) => {
-                let result = self.run(case, Mode::Measured);
-                self.control.advance(steps(case));
-                vec![result]
+        let Task::Case(case) = task else {
+            return vec![self.result_of(None, &Request::RunOwnKernels)];
+        };
+        let results = match case {
+            Case::Sweep(sweep) => return self.sweep(sweep),
+            Case::Torch(torch) if case.is_compound() => {
+                let parts = torch.parts().into_iter().flatten().map(Case::Torch);
+                self.run_parts(case, &Vec::from_iter(parts), "uses")
             }
-            Task::OwnKernels => {
-                vec![self.result_of(task.name(), None, &Request::RunOwnKernels)]
+            _ if case.is_compound() => self.every_engine(case),
+            Case::Driver(DriverPath::Ipc) => {
+                vec![
+                    self.share_memory().unwrap_or_else(|it| CaseResult::new(None, case.name(), it)),
+                ]
             }
+            _ => vec![self.run(case, Mode::Measured)],
+        };
+        self.control.advance(steps(case));
+        results
+    }
+
+    /// Has a second worker open the first one's memory.
+    fn share_memory(&mut self) -> Result<CaseResult, Outcome> {
+        let device = self.plan.devices.iter().find(|it| self.gpus.first() == Some(&it.selector));
+        if device.is_some_and(|it| it.compute_mode == ComputeMode::Exclusive) {
+            return Err(Outcome::Skipped("the GPU takes one process at a time".into()));
         }
+        let handle = self.handle(Library::Cuda, &Request::Share)?;
+        let mut second = Self::new(self.plan, self.stack, self.control, Worker::Driver, device);
+        let result = second.result_of(None, &Request::OpenShared(handle));
+        self.slow_files |= second.close().slow_files;
+        Ok(result)
     }
 
     /// Ends the worker. The report says how loading went, and holds no results.
     pub(crate) fn close(mut self) -> Report {
-        if let Ok(Reply::Inspected(snapshot)) = self.ask(&Request::Inspect) {
+        if !matches!(self.kind, Worker::Python(_))
+            && let Ok(Reply::Inspected(snapshot)) = self.ask(&Request::Inspect)
+        {
             self.snapshot.absorb(snapshot);
         }
         self.stop_worker();
-        Report { results: Vec::new(), snapshot: self.snapshot, slow_files: self.slow_files }
+        let Self { snapshot, slow_files, kind, .. } = self;
+        let has_inventory = kind == Worker::Libraries && !snapshot.mapped.is_empty();
+        Report { snapshot, has_inventory, slow_files, ..Report::default() }
+    }
+
+    pub(crate) fn killer(&self) -> Option<Killer> {
+        self.worker.as_ref().map(Child::killer)
     }
 
     /// Makes sure that there is a worker with every library that loads, unless the supervisor halts.
     pub(crate) fn load(&mut self) {
         while self.worker.is_none() && self.reason_to_halt().is_none() {
             self.start();
-            for &library in Library::VARIANTS {
+            for library in self.kind.libraries() {
                 if self.worker.is_some() && !self.unloadable.contains_key(&library) {
                     self.load_library(library);
                 }
@@ -128,8 +170,14 @@ impl<'a> Supervisor<'a> {
             Library::Cuda => (stack.candidates(Lib::Cudart), Vec::new()),
             Library::Cublas => (stack.candidates(Lib::CublasLt), stack.candidates(Lib::Cublas)),
             Library::Cudnn => (Vec::new(), stack.candidates(Lib::Cudnn)),
+            Library::Nccl => (Vec::new(), stack.candidates(Lib::Nccl)),
+            Library::Torch | Library::Inductor | Library::Jax => Default::default(),
         };
-        let refusal = match self.ask(&Request::Load { library, first, candidates }) {
+        let request = Request::Load { library, first, candidates };
+        let refusal = match self.ask(&request) {
+            Ok(Reply::Framework(answer)) => {
+                Some(answer.into_result(request.name()).outcome).filter(|it| *it != Outcome::Pass)
+            }
             Ok(Reply::Loaded(refusal, snapshot)) => {
                 self.snapshot.absorb(snapshot);
                 refusal
@@ -141,25 +189,38 @@ impl<'a> Supervisor<'a> {
     }
 
     fn run(&mut self, case: &Case, mode: Mode) -> CaseResult {
-        self.result_of(case.name(), case.spec().library, &Request::Run(case.clone(), mode))
+        self.result_of(case.spec().library, &Request::Run(case.clone(), mode))
     }
 
     /// Asks a worker that has loaded the driver and `library`.
     fn ask_of(&mut self, library: Option<Library>, request: &Request) -> Result<Reply, Outcome> {
         self.load();
         let obstacle = self.reason_to_halt().map(|reason| Outcome::Skipped(reason.into()));
-        let mut needed = [Library::Cuda].into_iter().chain(library);
+        let mut needed = self.kind.libraries().into_iter().take(1).chain(library);
         let obstacle = obstacle.or_else(|| needed.find_map(|it| self.unloadable.get(&it).cloned()));
         obstacle.map_or_else(|| self.ask(request), Err)
     }
 
-    fn result_of(
+    pub(crate) fn handle(
         &mut self,
-        name: CaseName,
-        library: Option<Library>,
+        library: Library,
         request: &Request,
-    ) -> CaseResult {
+    ) -> Result<Vec<u8>, Outcome> {
+        match self.ask_of(Some(library), request)? {
+            Reply::Handle(handle) => handle,
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    pub(crate) fn result_of(&mut self, library: Option<Library>, request: &Request) -> CaseResult {
+        let name = request.name();
         match self.ask_of(library, request) {
+            Ok(Reply::Framework(answer)) => {
+                if answer.needs_a_new_worker() {
+                    self.stop_worker();
+                }
+                answer.into_result(name)
+            }
             Ok(Reply::Done(done)) => {
                 tracing::debug!(case = %name, error_share = done.error_share, "checked");
                 if done.is_context_lost {
@@ -210,12 +271,12 @@ impl<'a> Supervisor<'a> {
     fn start(&mut self) {
         let launch = self.plan.launch_for(self.stack, &self.gpus);
         self.starts += 1;
-        match Child::spawn(Role::SelfTest, &launch) {
-            Ok(worker) => {
+        match self.kind.start(self.stack, launch) {
+            Ok((worker, folder)) => {
                 self.control.register(worker.pid(), self.gpus.clone(), worker.killer());
-                self.worker = Some(worker);
+                (self.worker, self.folder) = (Some(worker), folder);
             }
-            Err(error) => self.halted = Some(format!("a worker cannot be started: {error}")),
+            Err(reason) => self.halted = Some(reason),
         }
     }
 

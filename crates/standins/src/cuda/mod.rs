@@ -1,6 +1,9 @@
 //! A stand-in for libcuda. Work is done before its call returns, so there is nothing to wait for.
 
+mod sharing;
+
 use std::{
+    cell::RefCell,
     ffi::{CStr, c_char, c_void},
     slice,
 };
@@ -43,8 +46,24 @@ fn uuid_bytes(uuid: &str) -> [u8; 16] {
     u128::from_str_radix(&uuid[4..].replace('-', ""), 16).expect("a UUID").to_be_bytes()
 }
 
+/// Most recorded work is done there and then, and a graph has only the time that it took. Ticks are
+/// counted, so those wait for a replay.
+#[derive(Clone, Default)]
+struct Graph {
+    nanoseconds: u64,
+    ticks: Vec<(&'static Kernel, Address)>,
+}
+
 thread_local! {
-    static RECORDING_SINCE: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+    static RECORDING: RefCell<Option<Graph>> = RefCell::default();
+}
+
+fn launch(kernel: &Kernel, job: *const c_void) -> Result {
+    let work = Work::on_gpu("kernel", 0).fact("name", &kernel.name).start()?;
+    let _only_user = device::lock();
+    // SAFETY: the caller gives the kernel's own job, which keeps to memory that it allocated.
+    unsafe { standins_run_kernel(kernel.code, job, work.errs().into()) };
+    Ok(())
 }
 
 exports! {
@@ -91,6 +110,8 @@ exports! {
         device::lock().device()?;
     }
 
+    fn cuStreamSynchronize(_stream: usize) {}
+
     fn cuMemGetInfo_v2(free: &mut u64, total: &mut u64) {
         (*free, *total) = device::room(&Script::load(), device::lock().device()?)?;
     }
@@ -102,7 +123,7 @@ exports! {
     fn cuMemFree_v2(address: Address) {
         device::lock().free(address)?;
     }
-    fn cuMemAllocHost_v2(address: &mut Address, bytes: u64) {
+    fn cuMemHostAlloc(address: &mut Address, bytes: u64, _flags: u32) {
         *address = device::lock().allocate(None, bytes)?;
     }
     fn cuMemFreeHost(address: Address) {
@@ -136,21 +157,25 @@ exports! {
         *milliseconds = (end.saturating_sub(*start) as f64 / 1e6) as f32;
     }
 
-    // Recorded work is done there and then, and a graph is only the time that it took.
     fn cuStreamBeginCapture_v2(_stream: usize, _mode: i32) {
-        RECORDING_SINCE.set(device::lock().nanoseconds);
+        RECORDING.set(Some(Graph { nanoseconds: device::lock().nanoseconds, ticks: Vec::new() }));
     }
-    fn cuStreamEndCapture(_stream: usize, graph: &mut u64) {
-        *graph = device::lock().nanoseconds - RECORDING_SINCE.get();
+    fn cuStreamEndCapture(_stream: usize, graph: &mut *mut Graph) {
+        let mut recorded = RECORDING.take().ok_or(Error::Invalid)?;
+        recorded.nanoseconds = device::lock().nanoseconds - recorded.nanoseconds;
+        *graph = Box::into_raw(recorded.into());
     }
-    fn cuGraphInstantiateWithFlags(executable: &mut u64, graph: u64, _flags: u64) {
-        *executable = graph;
+    fn cuGraphInstantiateWithFlags(executable: &mut *mut Graph, graph: &Graph, _flags: u64) {
+        *executable = Box::into_raw(graph.clone().into());
     }
-    fn cuGraphLaunch(executable: u64, _stream: usize) {
-        device::lock().nanoseconds += executable;
+    fn cuGraphLaunch(executable: &Graph, _stream: usize) {
+        device::lock().nanoseconds += executable.nanoseconds;
+        for (kernel, counter) in &executable.ticks {
+            launch(kernel, std::ptr::from_ref(counter).cast())?;
+        }
     }
-    fn cuGraphExecDestroy(_executable: u64) {}
-    fn cuGraphDestroy(_graph: u64) {}
+    fn cuGraphExecDestroy(_executable: Box<Graph>) {}
+    fn cuGraphDestroy(_graph: Box<Graph>) {}
 
     fn cuModuleLoadData(module: &mut *const c_char, ptx: *const c_char) {
         device::lock().device()?;
@@ -165,17 +190,21 @@ exports! {
         *kernel = Box::into_raw(Box::new(Kernel { name: name.into(), code }));
     }
     fn cuLaunchKernel(
-        kernel: &Kernel,
+        kernel: &'static Kernel,
         grid_x: u32, grid_y: u32, grid_z: u32,
         block_x: u32, block_y: u32, block_z: u32,
         _shared_bytes: u32, _stream: usize, job: &*const c_void, _extra: usize,
     ) {
         let threads = block_x * block_y * block_z;
         require(grid_x.min(grid_y).min(grid_z) > 0 && (1..=1024).contains(&threads), Error::Invalid)?;
-        let work = Work::on_gpu("kernel", 0).fact("name", &kernel.name).start()?;
-        let _only_user = device::lock();
-        // SAFETY: the caller gives the kernel's own job, which keeps to memory that it allocated.
-        unsafe { standins_run_kernel(kernel.code, *job, work.errs().into()) };
+        RECORDING.with_borrow_mut(|graph| match graph.as_mut().filter(|_| kernel.name == "tick") {
+            Some(graph) => {
+                // SAFETY: a tick's job is one address.
+                graph.ticks.push((kernel, unsafe { *job.cast() }));
+                Ok(())
+            }
+            None => launch(kernel, *job),
+        })?;
     }
 }
 

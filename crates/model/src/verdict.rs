@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use gpuvitals_model::{
+use crate::{
     Blame, CaseResult, Outcome, Run, Scope, Status,
     case::Coverage,
     health::{Concern, Health},
 };
 
-gpuvitals_model::words! {
+crate::words! {
     /// Ordered by precedence: where several apply, the first stands.
     pub enum Verdict {
         /// Drain the node.

@@ -10,8 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpuvitals_node::child::{Launch, Stat, TIME_TO_DIE};
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+
+use super::{Launch, Stat, TIME_TO_DIE};
 
 /// Leads the group, and kills it when a pipe closes that only the agent holds open.
 const KEEPER: &str = "read -r _; kill -9 0";
@@ -19,7 +20,7 @@ const MOST_OUTPUT: u64 = 4 << 20;
 const LAST_WORDS: usize = 400;
 const POLL: Duration = Duration::from_millis(10);
 
-pub(super) struct Running {
+pub struct Running {
     group: Group,
     pid: u32,
     stdout: Receiver<Vec<u8>>,
@@ -31,7 +32,7 @@ pub(super) struct Running {
 struct Group(Vec<Child>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Unfinished {
+pub enum Unfinished {
     #[error("ended with {status}{}{last_words}", if last_words.is_empty() { "" } else { ": " })]
     Failed { status: ExitStatus, last_words: String },
     #[error("did not end within {} s", .0.as_secs_f32())]
@@ -41,7 +42,7 @@ pub(super) enum Unfinished {
 }
 
 impl Running {
-    pub(super) fn start(command: &str, launch: &Launch) -> io::Result<Self> {
+    pub fn start(command: &str, launch: &Launch) -> io::Result<Self> {
         let shell = |script| {
             let mut shell = Command::new("/bin/sh");
             launch.apply(shell.args(["-c", script]));
@@ -67,12 +68,12 @@ impl Running {
         Ok(Self { group, pid, stdout, stderr })
     }
 
-    pub(super) fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.pid
     }
 
     /// Gives what it printed, unless it fails, runs out of time, or `reason_to_stop` gives one.
-    pub(super) fn finish(
+    pub fn finish(
         mut self,
         limit: Duration,
         reason_to_stop: impl Fn() -> Option<String>,

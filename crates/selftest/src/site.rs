@@ -1,19 +1,21 @@
 //! The site's own tests: commands that print results in the table format. Their results join the
 //! stack's run, and so are attributed to upgrades like any others.
 
-use std::{panic, str::FromStr, thread, time::Duration};
+use std::{str::FromStr, time::Duration};
 
 use gpuvitals_model::{
     Blame, Body, CaseName, CaseResult, Class, Failure, Outcome, Run, Versions, component,
     device::Device,
 };
-use gpuvitals_node::{health::Watch, stack::Stack};
-use gpuvitals_proto::limits;
-use gpuvitals_selftest::{Control, Plan};
-use gpuvitals_table::{Options, Reader};
+use gpuvitals_node::{
+    child::shell::{Running, Unfinished},
+    health::Watch,
+    stack::Stack,
+};
+use gpuvitals_table::{LONGEST_NAME, Options, Reader};
 use jiff::Timestamp;
 
-use super::shell::{Running, Unfinished};
+use crate::{Control, Plan, runner::in_parallel};
 
 /// Of one command on one GPU.
 const MOST_RESULTS: usize = 1000;
@@ -41,7 +43,12 @@ impl FromStr for SiteTest {
 }
 
 impl SiteTest {
-    pub(super) fn check(&self, stacks: &[&str], earlier: &[Self]) -> Result<(), String> {
+    /// Says what is wrong with them, for a node that has these stacks.
+    pub fn check_all(tests: &[Self], stacks: &[&str]) -> Result<(), String> {
+        tests.iter().enumerate().try_for_each(|(at, test)| test.check(stacks, &tests[..at]))
+    }
+
+    fn check(&self, stacks: &[&str], earlier: &[Self]) -> Result<(), String> {
         let Self { name, command, stack } = self;
         let fits = |c: char| c.is_alphanumeric() || "._-".contains(c);
         let clashes = |other: &Self| {
@@ -53,7 +60,7 @@ impl SiteTest {
         } else if command.trim().is_empty() {
             "it has no command"
         } else if !stacks.iter().any(|name| self.is_for(name)) {
-            "its stack is not one of the agent's"
+            "its stack is not one of those that are tested"
         } else if earlier.iter().any(clashes) {
             "another has that name"
         } else {
@@ -80,7 +87,7 @@ impl SiteTest {
             printed.versions.extend(row.versions);
             for result in row.results {
                 let case = format!("site:{}/{}", self.name, result.case);
-                if case.len() > limits::NAME_BYTES || printed.results.len() == MOST_RESULTS {
+                if case.len() > LONGEST_NAME || printed.results.len() == MOST_RESULTS {
                     return Err(format!(
                         "it has over {MOST_RESULTS} cases, or one too long a name"
                     ));
@@ -123,12 +130,7 @@ pub(super) struct SiteRunner<'a> {
 impl SiteRunner<'_> {
     pub(super) fn extend(&self, run: &mut Run, tests: &[SiteTest]) {
         for test in tests.iter().filter(|test| test.is_for(self.stack.name())) {
-            let printed: Vec<_> = thread::scope(|scope| {
-                let devices = self.plan.devices.iter();
-                let threads = Vec::from_iter(devices.map(|it| scope.spawn(|| self.run(test, it))));
-                let joined = threads.into_iter().map(|thread| thread.join());
-                joined.map(|it| it.unwrap_or_else(|panic| panic::resume_unwind(panic))).collect()
-            });
+            let printed = in_parallel(self.plan.tested_alone(), |device| self.run(test, device));
             for (gpu, printed) in (0..).zip(printed) {
                 // The command is a case too, so that one that dies before it prints still fails.
                 let outcome = printed.as_ref().map_or_else(Outcome::clone, Printed::outcome);

@@ -1,0 +1,84 @@
+//! The kinds of worker process, and how each is started.
+
+use std::io;
+
+use gpuvitals_model::{
+    Case,
+    case::{DriverPath, Library},
+};
+use gpuvitals_node::{
+    child::{Child, Launch, Role},
+    stack::Stack,
+};
+use tempfile::TempDir;
+
+use crate::{
+    frameworks,
+    protocol::{Reply, Request, Task},
+};
+
+/// In the order in which they take their turns on a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Worker {
+    Libraries,
+    /// The driver alone.
+    Driver,
+    /// The same, with its cache of compiled kernels off.
+    Uncached,
+    /// The stack's own Python, with this framework.
+    Python(Library),
+    /// NCCL lets ranks share a GPU only if it takes each to be on another host.
+    Rank {
+        own_host: Option<usize>,
+    },
+}
+
+impl Worker {
+    pub(crate) fn of(task: &Task) -> Self {
+        match task {
+            Task::Case(Case::Driver(DriverPath::Jit)) => Self::Uncached,
+            Task::Case(case) => case
+                .spec()
+                .library
+                .and_then(Library::framework)
+                .map_or(Self::Libraries, Self::Python),
+            Task::OwnKernels => Self::Libraries,
+        }
+    }
+
+    pub(super) fn libraries(self) -> Vec<Library> {
+        match self {
+            Self::Libraries => vec![Library::Cuda, Library::Cublas, Library::Cudnn],
+            Self::Driver | Self::Uncached => vec![Library::Cuda],
+            Self::Python(framework) => vec![framework],
+            Self::Rank { .. } => vec![Library::Cuda, Library::Nccl],
+        }
+    }
+
+    /// The folder, if any, must last as long as the process. The error says why there is none.
+    pub(super) fn start(
+        self,
+        stack: &Stack,
+        mut launch: Launch,
+    ) -> Result<(Child<Request, Reply>, Option<TempDir>), String> {
+        let mut set = |name: &str, value: &str| launch.env.push((name.into(), value.into()));
+        match self {
+            Self::Libraries | Self::Driver => {}
+            Self::Uncached => set("CUDA_CACHE_DISABLE", "1"),
+            Self::Python(framework) => return frameworks::start(stack, framework, launch),
+            Self::Rank { own_host } => {
+                // Within a node the network only introduces the ranks, so it stays on loopback.
+                set("NCCL_SOCKET_IFNAME", "lo");
+                set("NCCL_NET", "Socket");
+                set("NCCL_NET_PLUGIN", "none");
+                set("NCCL_IB_DISABLE", "1");
+                own_host.inspect(|rank| set("NCCL_HOSTID", &format!("rank{rank}")));
+            }
+        }
+        Ok((Child::spawn(Role::SelfTest, &launch).map_err(cannot_start)?, None))
+    }
+}
+
+pub(crate) fn cannot_start(error: io::Error) -> String {
+    format!("a worker cannot be started: {error}")
+}

@@ -1,0 +1,127 @@
+//! Cases that a stack's own Python runs, with a pretended PyTorch in a real venv.
+
+use std::{fs, process::Command};
+
+use gpuvitals_standins::Rig;
+
+use crate::support::{
+    checked::{Checked, GEMM, assert_says, check_with, command, node},
+    server::Ran,
+};
+
+pub(crate) const IMPORT: &str = "torch:of=import";
+pub(crate) const SOUND: &str = include_str!("../fixtures/pretended_torch.py");
+
+/// Makes the venv, or upgrades its PyTorch to a package with this source. Gives its path.
+pub(crate) fn venv(rig: &Rig, name: &str, version: &str, source: &str) -> String {
+    let prefix = rig.path().join(name);
+    Ran::of(Command::new("python3").args(["-m", "venv", "--clear", "--without-pip"]).arg(&prefix))
+        .succeeded();
+    let site = fs::read_dir(prefix.join("lib"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("site-packages");
+    for folder in [
+        "torch",
+        &format!("torch-{version}.dist-info"),
+        "vllm-0.9.dist-info",
+        "flash_attn-2.8.dist-info",
+    ] {
+        fs::create_dir(site.join(folder)).unwrap();
+    }
+    fs::write(site.join("torch/__init__.py"), source).unwrap();
+    prefix.to_str().unwrap().into()
+}
+
+fn check(source: &str, flags: &[&str]) -> Checked {
+    let rig = node(1);
+    let stack = venv(&rig, "train", "2.11.0", source);
+    check_with(&rig, &[&["--stack", &stack], flags].concat(), &[IMPORT, "jax:of=import"])
+}
+
+#[test]
+fn only_the_frameworks_that_a_stack_has_are_run() {
+    let checked = check(&format!("print('noise')\n{SOUND}"), &[]).exits(0);
+    assert_eq!(checked.outcomes(), ["pass", "skipped"]);
+    let versions = &checked.json["stacks"][0]["versions"];
+    assert_eq!([&versions["vllm"], &versions["flash-attn"]], ["0.9", "2.8"]);
+}
+
+#[test]
+fn a_failure_gets_its_class_from_its_text() {
+    for (source, class, code) in [
+        (
+            "raise ImportError('libcudnn.so.9: cannot open shared object file: No such file or directory')",
+            "library-missing",
+            4,
+        ),
+        (
+            "raise ImportError('/v/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommRegister')",
+            "library-mismatch",
+            4,
+        ),
+        (
+            "raise RuntimeError('CUDA out of memory. Tried to allocate 20.00 MiB')",
+            "out-of-memory",
+            3,
+        ),
+        ("raise SystemExit('\\udc80')", "unknown", 4),
+        ("import os; os.abort()", "crash", 4),
+        (&SOUND.replace("ERROR = 0.0", "ERROR = 0.5"), "wrong-result", 3),
+    ] {
+        assert_eq!(check(source, &[]).exits(code).outcomes()[0], class, "{source}");
+    }
+}
+
+#[test]
+fn an_import_that_never_ends_is_no_verdict() {
+    let checked = check("import time; time.sleep(600)", &["--load-timeout", "3s"]).exits(3);
+    assert_says(&checked.json["summary"], "did not load in time");
+}
+
+#[test]
+fn compare_has_a_verdict_on_a_framework_only_if_it_ran() {
+    let rig = node(1);
+    let old = venv(&rig, "old", "2.10.0", SOUND);
+    let compare = |source, cases: &[&str]| {
+        let new = venv(&rig, "new", "2.11.0", source);
+        Checked::text(&mut command(&rig, &["compare", "--stack", &old, "--stack", &new], cases))
+    };
+    let unrun = compare("raise ImportError", &[GEMM]).exits(3).stdout;
+    assert!(unrun.contains("no case passed that runs these: torch 2.10.0 to 2.11.0"), "{unrun}");
+    compare("raise ImportError", &[GEMM, IMPORT]).exits(1);
+    compare(SOUND, &[GEMM, IMPORT]).exits(0);
+}
+
+#[test]
+fn check_and_compare_run_site_tests() {
+    let rig = node(1);
+    let test = |column| format!("own=printf 'case,{column}\\nstep,%s\\n' $VALUE");
+    let checked =
+        check_with(&rig, &["--stack-env", "VALUE=2", "--site-test", &test("seconds")], &[GEMM])
+            .exits(0);
+    assert_eq!(checked.column("case"), [GEMM, "site:own/step", "site:own"]);
+    check_with(&rig, &["--site-test", "other:own=true"], &[GEMM]).exits(2);
+
+    for (column, code) in [("seconds", 1), ("throughput", 0)] {
+        let stacks = [
+            "--stack",
+            "a=system",
+            "--stack",
+            "b=system",
+            "--stack-env",
+            "a:VALUE=2",
+            "--stack-env",
+            "b:VALUE=3",
+        ];
+        let mut compare = command(&rig, &["compare", "--site-test", &test(column)], &[GEMM]);
+        let json = Checked::json(compare.args(stacks)).exits(code).json;
+        assert_eq!(
+            json[["improvements", "findings"][code as usize]][0]["cases"][0],
+            "site:own/step"
+        );
+    }
+}
