@@ -138,7 +138,9 @@ def main() -> None:
         urllib.request.urlopen(f"{collector.http}/metrics") as metrics,
     ):
         size, now, peak = len(metrics.read()), *map(collector.megabytes, ("VmRSS", "VmHWM"))
-        print(f"renamed daily: {now:.0f} MB, {peak:.0f} MB at most, {size / 1e3:.0f} kB of /metrics")
+        print(
+            f"renamed daily: {now:.0f} MB, {peak:.0f} MB at most, {size / 1e3:.0f} kB of /metrics"
+        )
 
 
 if __name__ == "__main__":

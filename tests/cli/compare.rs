@@ -91,7 +91,7 @@ fn a_slowdown_is_measured_and_a_slight_one_let_pass() {
 
 #[test]
 fn one_slow_process_is_no_slowdown() {
-    Upgrade::with([Slower(3.0).on("gemm").stack("new").once()]).compare(&[GEMM]).exits(0);
+    Upgrade::with([Slower(3.0).on("gemm").stack("new").once()]).compare(&[GEMM, CONV]).exits(0);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn an_idle_gpu_is_taken_and_without_one_there_is_no_verdict() {
     let upgrade = Upgrade::with([]);
     for (busy, code) in [(0, 0), (1, 3)] {
         upgrade.rig.edit(|script| script.gpus[busy].run(4242, 1 << 30, Listing::Compute));
-        upgrade.compare(&[GEMM]).exits(code);
+        upgrade.compare(&[CONV]).exits(code);
     }
 }
 
@@ -144,7 +144,7 @@ fn a_sick_gpu_says_nothing_about_the_stacks() {
 #[test]
 fn one_crash_is_no_finding_and_hides_no_wrong_result() {
     let killed_once = |stack| Signal(9).on("gemm").stack(stack).once();
-    Upgrade::with([killed_once("new")]).compare(&[GEMM]).exits(0);
+    Upgrade::with([killed_once("new")]).compare(&[GEMM, CONV]).exits(0);
     for on_old in [killed_once("old"), Status(15).on("gemm").stack("old")] {
         let upgrade = Upgrade::with([on_old, WrongValue.on("gemm").stack("new")]);
         only(&upgrade.compare(&[GEMM]).exits(1).json["findings"], "wrong-result", &[GEMM]);
@@ -156,7 +156,7 @@ fn times_taken_beside_another_process_are_not_compared() {
     let upgrade = Upgrade::with([Slower(2.0).on("gemm").stack("new")]);
     upgrade.rig.edit(|script| script.gpus[0].run(4242, 1 << 30, Listing::Compute));
     let json =
-        Checked::json(upgrade.command(&[GEMM]).args(["--force", "--gpu", "0"])).exits(0).json;
+        Checked::json(upgrade.command(&[GEMM, CONV]).args(["--force", "--gpu", "0"])).exits(0).json;
     assert!(text(&json["not_compared"][0]).contains("another process"));
 }
 

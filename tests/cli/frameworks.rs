@@ -12,11 +12,16 @@ use crate::support::{
 pub(crate) const IMPORT: &str = "torch:of=import";
 pub(crate) const SOUND: &str = include_str!("../fixtures/pretended_torch.py");
 
-/// Makes the venv, or upgrades its PyTorch to a package with this source. Gives its path.
+/// Makes the venv, or upgrades its PyTorch to a package with this source. Gives its path. Its Python
+/// is the system's, which the worker user can run.
 pub(crate) fn venv(rig: &Rig, name: &str, version: &str, source: &str) -> String {
     let prefix = rig.path().join(name);
-    Ran::of(Command::new("python3").args(["-m", "venv", "--clear", "--without-pip"]).arg(&prefix))
-        .succeeded();
+    Ran::of(
+        Command::new("/usr/bin/python3")
+            .args(["-m", "venv", "--clear", "--without-pip"])
+            .arg(&prefix),
+    )
+    .succeeded();
     let site = fs::read_dir(prefix.join("lib"))
         .unwrap()
         .next()
@@ -44,7 +49,7 @@ fn check(source: &str, flags: &[&str]) -> Checked {
 
 #[test]
 fn only_the_frameworks_that_a_stack_has_are_run() {
-    let checked = check(&format!("print('noise')\n{SOUND}"), &[]).exits(0);
+    let checked = check(&format!("{SOUND}\nprint('noise')"), &[]).exits(0);
     assert_eq!(checked.outcomes(), ["pass", "skipped"]);
     let versions = &checked.json["stacks"][0]["versions"];
     assert_eq!([&versions["vllm"], &versions["flash-attn"]], ["0.9", "2.8"]);
@@ -100,9 +105,12 @@ fn compare_has_a_verdict_on_a_framework_only_if_it_ran() {
 fn check_and_compare_run_site_tests() {
     let rig = node(1);
     let test = |column| format!("own=printf 'case,{column}\\nstep,%s\\n' $VALUE");
-    let checked =
-        check_with(&rig, &["--stack-env", "VALUE=2", "--site-test", &test("seconds")], &[GEMM])
-            .exits(0);
+    let checked = check_with(
+        &rig,
+        &["--stack-env", "system:VALUE=2", "--site-test", &test("seconds")],
+        &[GEMM],
+    )
+    .exits(0);
     assert_eq!(checked.column("case"), [GEMM, "site:own/step", "site:own"]);
     check_with(&rig, &["--site-test", "other:own=true"], &[GEMM]).exits(2);
 

@@ -24,7 +24,7 @@ static void CUPTIAPI delay(void *unused, CUpti_CallbackDomain domain, CUpti_Call
 int InitializeInjection(void) {
     const char *micros = getenv("SLOW_MICROS");
     CUpti_SubscriberHandle subscriber;
-    slow_call = getenv("SLOW_CALL");
+    slow_call = micros ? getenv("SLOW_CALL") : "";
     nanoseconds = micros ? 1000 * atoll(micros) : 0;
     return cuptiSubscribe(&subscriber, delay, NULL) == CUPTI_SUCCESS &&
            cuptiEnableDomain(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API) == CUPTI_SUCCESS;

@@ -28,6 +28,7 @@ fn each_slower_call_is_found_in_its_own_path() {
     let (folder, flags) =
         (TempDir::new().unwrap(), format!("-L{0}/lib64 -Wl,-rpath,{0}/lib64 -lcupti", toolkit()));
     let library = library(&folder, "slow.so", include_str!("slow_call.c"), &flags);
+    let injection = format!("CUDA_INJECTION64_PATH={library}");
     for (path, call, micros) in [
         ("launch", "cuLaunchKernel", 3),
         ("sync", "cuStreamSynchronize", 10),
@@ -36,8 +37,8 @@ fn each_slower_call_is_found_in_its_own_path() {
         ("pin", "cuMemHostAlloc", 15_000),
     ] {
         let answer = gpuvitals(&format!(
-            "compare {PATHS} --stack old=system --stack new=system --stack-env CUDA_INJECTION64_PATH={library} \
-             --stack-env SLOW_CALL={call} --stack-env new:SLOW_MICROS={micros}"
+            "compare {PATHS} --stack old=system --stack new=system --stack-env old:{injection} \
+             --stack-env new:{injection} --stack-env new:SLOW_CALL={call} --stack-env new:SLOW_MICROS={micros}"
         ));
         assert_eq!(answer.json["findings"][0]["cases"][0], format!("driver:of={path}"));
     }
@@ -74,8 +75,8 @@ fn pytorch_on_the_older_cudnn_fails_in_a_recorded_graph() {
         }
     }
     let answer = gpuvitals(&format!(
-        "check --case torch:of=attention,with=cudnn-graph --stack old={}:{} --stack-env LD_PRELOAD={} \
-         --stack-env PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1",
+        "check --case torch:of=attention,with=cudnn-graph --stack old={}:{} --stack-env old:LD_PRELOAD={} \
+         --stack-env old:PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1",
         folder.path().display(),
         venv(),
         parts.join(":")

@@ -22,8 +22,8 @@ struct Communicator {
     rank: usize,
     /// Each rank's place in the script.
     devices: Vec<usize>,
-    /// How many messages have gone from one rank to another.
-    counts: RefCell<BTreeMap<[usize; 2], u64>>,
+    /// How many messages it has sent to each rank, and received from each.
+    counts: RefCell<BTreeMap<(usize, bool), u64>>,
 }
 
 thread_local! {
@@ -32,21 +32,22 @@ thread_local! {
 }
 
 impl Communicator {
-    fn next_file(&self, from: usize, to: usize) -> PathBuf {
+    fn next_file(&self, peer: usize, sends: bool) -> PathBuf {
+        let (from, to) = if sends { (self.rank, peer) } else { (peer, self.rank) };
         let count =
-            *self.counts.borrow_mut().entry([from, to]).and_modify(|it| *it += 1).or_default();
+            *self.counts.borrow_mut().entry((peer, sends)).and_modify(|it| *it += 1).or_default();
         script::scratch().join(format!("nccl-{}-{from}-{to}-{count}", self.group))
     }
 
     fn send(&self, to: usize, bytes: &[u8]) {
-        let file = self.next_file(self.rank, to);
+        let file = self.next_file(to, true);
         let draft = file.with_extension("draft");
         fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, file)).expect("the rig's folder");
     }
 
     /// As the real one does, it waits for ever for a rank that has died.
     fn receive(&self, from: usize) -> Vec<u8> {
-        let file = self.next_file(from, self.rank);
+        let file = self.next_file(from, false);
         loop {
             match fs::read(&file) {
                 Ok(bytes) => {

@@ -23,7 +23,8 @@ fn upgrade_torch(source: &str, cases: &str) -> (i32, String) {
 #[test]
 fn a_framework_that_cannot_be_imported_never_gets_go() {
     let both = format!("--case {GEMM} --case {IMPORT}");
-    assert_eq!(upgrade_torch(SOUND, &both).0, 0);
+    let (code, said) = upgrade_torch(SOUND, &both);
+    assert_eq!(code, 0, "{said}");
     assert_eq!(upgrade_torch("raise ImportError('broken')", &both).0, 1);
     let (code, said) = upgrade_torch("raise ImportError('broken')", "");
     assert!(code == 3 && said.contains("no case that runs torch has passed"), "{said}");

@@ -84,7 +84,7 @@ fn a_mistake_in_the_settings_gets_one_message() {
         ("--collector ftp://a", "is not a collector's URL"),
         ("--state-dir typo.toml", "cannot use the state folder"),
         ("--node=", "node name"),
-        ("--site-test other:a=true", "its stack is not one of the agent's"),
+        ("--site-test other:a=true", "its stack is not one of those"),
         ("--config typo.toml", "unknown key \"intervall\""),
         ("--config table.toml", "unknown field `path`"),
     ] {

@@ -130,7 +130,7 @@ fn nodes_that_passed_and_were_scaled_down_are_no_evidence_against_the_version() 
     let run = |words: &[&str]| Ran::of(gpuvitals(words).arg("--db").arg(&database));
     run(&["import", file.to_str().unwrap()]).succeeded();
     assert!(!run(&["regressions", "--format", "json"]).stdout.contains("\"n0\""));
-    run(&["gate", "driver=590"]).succeeded();
+    run(&["gate", "driver=590", "--nodes", "n[0-2]"]).succeeded();
 }
 
 #[test]

@@ -27,7 +27,7 @@ use crate::{
 };
 
 const BEYOND_THE_TESTS: &str =
-    "Whatever no case covers, such as NCCL, the network, and a framework's own kernels.";
+    "Whatever no case covers, such as the network between nodes, and your own models.";
 /// Smaller gains are not worth listing.
 const LEAST_SPEEDUP: f32 = 0.01;
 

@@ -199,14 +199,16 @@ fn missing<'f>(
             continue;
         };
         nodes += 1;
-        let is_upgraded = runs(&stay, target);
+        let (is_upgraded, first) = (runs(&stay, target), &stay.unit.epochs[0]);
         // An imported node was last heard a round before it went.
         let heard = member.node.last_heard;
         let went = heard.saturating_add(if member.contact.is_some() { 0 } else { stay.pause });
         let has_proved_it = stay.unit.latest().passed_runs > 0
             && (member.node.has_stopped || heard.saturating_sub(stay.start) > DAY);
         match has_vanished(member) {
-            false => newcomers += usize::from(is_upgraded && stay.unit.epochs[0].start >= began),
+            false => {
+                newcomers += usize::from(first.start >= began && first.versions.holds(&target[0]))
+            }
             true if went < began => earlier += usize::from(went >= from),
             true if is_upgraded && has_proved_it => {}
             true => missing.push((heard, &*member.node.name)),

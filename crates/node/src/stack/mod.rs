@@ -152,10 +152,11 @@ impl Stack {
         variables.into_iter().collect()
     }
 
-    /// The folders that its workers search, and the libraries that they find there.
+    /// The folders that its workers search, the libraries that they find there, and its packages' folders.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         let files = self.files.iter().filter(|file| file.place != Place::System);
-        self.library_path.iter().chain(files.map(|file| &file.path)).map(PathBuf::as_path)
+        let files = files.map(|file| &file.path).chain(self.packages.iter().map(|it| &it.site));
+        self.library_path.iter().chain(files).map(PathBuf::as_path)
     }
 
     /// What to hand to `dlopen`, best first: the stack's own file, then sonames. As frameworks do,

@@ -32,7 +32,7 @@ def has_cuda() -> bool:
     return "+cuda" in jax.lib.__version__ or any(name.startswith("jax_cuda") for name in plugins)
 
 
-def check(name: str, found: object, expected: Any) -> None:  # noqa: ANN401
+def check(name: str, found: object, expected: Any) -> None:
     error = np.linalg.norm(np.asarray(found, np.float64) - expected) / np.linalg.norm(expected)
     if not error <= TOLERANCE:
         raise WrongResultError(f"{name} is off by {error:.1%}")
@@ -44,7 +44,7 @@ def add(gpu: object) -> dict[str, Any]:
     return {}
 
 
-def train(gpu: Any) -> dict[str, Any]:  # noqa: ANN401
+def train(gpu: Any) -> dict[str, Any]:
     """One step of a network with a hidden layer, which learns to give back its input."""
     random = np.random.default_rng(0)
     inputs = random.normal(size=(BATCH, WIDTH))

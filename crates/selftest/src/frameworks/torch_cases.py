@@ -41,7 +41,9 @@ def narrow_type() -> torch.dtype:
     return torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
 
 
-def check(name: str, found: Tensor, expected: Tensor, dtype: torch.dtype, least: float = 0.0) -> None:
+def check(
+    name: str, found: Tensor, expected: Tensor, dtype: torch.dtype, least: float = 0.0
+) -> None:
     """A tensor whose norm is under `least` is mostly rounding, and is held to that instead."""
     found, expected = found.detach().cpu().double(), expected.detach()
     error = float((found - expected).norm()) / max(float(expected.norm()), least)
@@ -68,16 +70,25 @@ def measure(work: Callable[[], object]) -> dict[str, Any]:
 def multiply() -> dict[str, Any]:
     matrix = torch.randn(64, 64)
     on_gpu = matrix.to(GPU)
-    check("a product", (on_gpu @ on_gpu).sin(), (matrix.double() @ matrix.double()).sin(), torch.float32)
+    check(
+        "a product",
+        (on_gpu @ on_gpu).sin(),
+        (matrix.double() @ matrix.double()).sin(),
+        torch.float32,
+    )
     return {}
 
 
 def transformer() -> tuple[nn.Module, Tensor]:
     def layer() -> nn.Module:
-        return nn.TransformerEncoderLayer(128, 2, 512, 0.0, "gelu", batch_first=True, norm_first=True)
+        return nn.TransformerEncoderLayer(
+            128, 2, 512, 0.0, "gelu", batch_first=True, norm_first=True
+        )
 
     head = [nn.LayerNorm(128), nn.Flatten(), nn.Linear(128 * 128, 10)]
-    return nn.Sequential(nn.Embedding(256, 128), layer(), layer(), *head), torch.randint(256, (4, 128))
+    return nn.Sequential(nn.Embedding(256, 128), layer(), layer(), *head), torch.randint(
+        256, (4, 128)
+    )
 
 
 def convolutional_network() -> tuple[nn.Module, Tensor]:
@@ -94,7 +105,9 @@ def step(model: nn.Module, inputs: Tensor, dtype: torch.dtype) -> dict[str, Tens
     """Trains on one batch, and gives the loss and each gradient."""
     model.zero_grad()
     with torch.autocast(GPU, narrow_type(), enabled=dtype == narrow_type()):
-        loss = functional.cross_entropy(model(inputs), torch.arange(len(inputs), device=inputs.device) % 10)
+        loss = functional.cross_entropy(
+            model(inputs), torch.arange(len(inputs), device=inputs.device) % 10
+        )
     loss.backward()
     with torch.no_grad():
         for weights in model.parameters():
@@ -121,7 +134,9 @@ def train() -> dict[str, Any]:
     return measure(lambda: [step(model, batch, narrow_type()) for model, batch in timed])
 
 
-def with_gradients(function: Callable[..., Tensor], inputs: Sequence[Tensor], incoming: Tensor) -> list[Tensor]:
+def with_gradients(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], incoming: Tensor
+) -> list[Tensor]:
     inputs = [it.detach().requires_grad_() for it in inputs]
     output = function(*inputs)
     return [output.detach(), *torch.autograd.grad(output, inputs, incoming)]
@@ -141,7 +156,7 @@ def compile_function() -> dict[str, Any]:
         raise UnsupportedError("this PyTorch has no compiler for GPUs")
     if not any(map(shutil.which, compilers)):
         raise UnsupportedError("there is no C compiler, which torch.compile needs")
-    if not os.path.exists(sysconfig.get_config_var("INCLUDEPY") + "/Python.h"):  # noqa: PTH110
+    if not os.path.exists(sysconfig.get_config_var("INCLUDEPY") + "/Python.h"):
         raise UnsupportedError("Python's C headers are missing, which torch.compile needs")
     if torch.cuda.get_device_capability() < (7, 0):
         raise UnsupportedError("the GPU is too old for Triton")
@@ -153,7 +168,9 @@ def compile_function() -> dict[str, Any]:
     names = "the output", "the values' gradient", "the gate's gradient"
     for name, got, expected in zip(names, found, with_gradients(gated_norm, exact[:2], exact[2])):
         check(name, got, expected, torch.float32)
-    measured = measure(lambda: [with_gradients(compiled, tensors[:2], tensors[2]) for _ in range(10)])
+    measured = measure(
+        lambda: [with_gradients(compiled, tensors[:2], tensors[2]) for _ in range(10)]
+    )
     return {**measured, "seconds": measured["seconds"] / 10, "first_result_seconds": seconds}
 
 
@@ -197,14 +214,19 @@ def attention(use: str) -> None:
         try:
             found = replayed(fused, *call) if use == "cudnn-graph" else with_gradients(fused, *call)
         except RuntimeError as error:
-            if any(words in str(error) for words in ("invalid dtype for bias", "No available kernel", "No viable backend")):
+            if any(
+                words in str(error)
+                for words in ("invalid dtype for bias", "No available kernel", "No viable backend")
+            ):
                 raise UnsupportedError(error) from error
             raise
         for name, got, right in zip(("the output", "dQ", "dK", "dV"), found, expected):
             check(f"in call {count}, {name}", got, right, dtype)
 
 
-def replayed(function: Callable[..., Tensor], inputs: Sequence[Tensor], incoming: Tensor) -> list[Tensor]:
+def replayed(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], incoming: Tensor
+) -> list[Tensor]:
     """As `with_gradients`, on cuDNN and from a recorded graph."""
     if not importlib.util.find_spec("torch.nn.attention"):
         raise UnsupportedError("this PyTorch has no attention through cuDNN")

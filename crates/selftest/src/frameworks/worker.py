@@ -74,9 +74,16 @@ class Worker:
             return {"unsupported": str(error)[:LONGEST_MESSAGE]}
         except BaseException as error:  # noqa: BLE001
             words = f"{type(error).__name__}: {error}".split()
-            texts = {"message": " ".join(words)[:LONGEST_MESSAGE], "traceback": traceback.format_exc()}
+            texts = {
+                "message": " ".join(words)[:LONGEST_MESSAGE],
+                "traceback": traceback.format_exc(),
+            }
             # A lone surrogate, as from a path that is not UTF-8, would make the reply unreadable.
-            return {"raised": {key: text.encode(errors="replace").decode() for key, text in texts.items()}}
+            return {
+                "raised": {
+                    key: text.encode(errors="replace").decode() for key, text in texts.items()
+                }
+            }
 
 
 def main() -> None:
