@@ -35,6 +35,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let idle = plan.devices.iter().filter(|device| device.busy().is_none()).count();
     let has_groups = plan.cases.iter().any(|case| case.spec().gpus == Gpus::Group);
     plan.devices.truncate(if has_groups { idle.max(1) } else { 1 });
+    // Both stacks get the same group, so its times compare whatever it leaves out.
+    plan.node_gpus = plan.devices.len();
     (plan.first_gpu_only, plan.site_tests) = (true, args.site.for_stacks([&old, &new])?);
     let comparison = with_progress(|control| compare([&old, &new], &plan, &node, control));
     let (exit, verdict) = match &comparison {

@@ -82,6 +82,34 @@ fn a_failure_gets_its_class_from_its_text() {
 }
 
 #[test]
+fn a_venv_whose_python_is_gone_is_defective() {
+    let rig = node(1);
+    let stack = venv(&rig, "train", "2.11.0", SOUND);
+    let link = rig.path().join("train/bin/python3");
+    fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink("gone", link)).unwrap();
+    assert_eq!(
+        check_with(&rig, &["--stack", &stack], &[IMPORT]).exits(4).outcomes(),
+        ["library-missing"]
+    );
+}
+
+#[test]
+fn a_site_s_failures_and_lost_cases_count() {
+    let rig = node(1);
+    let twice = "own=printf 'case,status\\nstep,fail\\nstep,pass\\n'";
+    check_with(&rig, &["--site-test", twice], &[GEMM]).exits(3);
+    let mut compare =
+        command(&rig, &["compare", "--stack", "a=system", "--stack", "b=system"], &[GEMM]);
+    compare.args([
+        "--site-test",
+        "a:own=printf 'case\\nx\\ny\\n'",
+        "--site-test",
+        "b:own=printf 'case\\nx\\n'",
+    ]);
+    assert_eq!(Checked::json(&mut compare).exits(1).json["findings"][0]["cases"][0], "site:own/y");
+}
+
+#[test]
 fn an_import_that_never_ends_is_no_verdict() {
     let checked = check("import time; time.sleep(600)", &["--load-timeout", "3s"]).exits(3);
     assert_says(&checked.json["summary"], "did not load in time");

@@ -1,7 +1,7 @@
 //! NCCL over stand-in GPUs.
 
 use gpuvitals_standins::{
-    Effect::{ErraticValue, Hang, Signal, Slower, WrongValue},
+    Effect::{ErraticValue, Hang, Signal, Slower, Status, Sticky, WrongValue},
     Fault,
     Library::{Cublas, Nccl},
     Rig,
@@ -72,6 +72,21 @@ fn pairs_name_a_bad_gpu_or_link() {
 }
 
 #[test]
+fn only_what_points_to_the_stack_is_laid_on_it() {
+    for (gpus, faults, code) in [
+        (4, vec![Status(3).on("nccl:link=0-1")], 4),
+        (4, vec![WrongValue.on("nccl:link=0-2"), WrongValue.on("nccl:link=1-2")], 3),
+        (4, vec![Sticky(220).on("nccl:ranks=4,link=2-3").gpu(2)], 3),
+        (2, vec![WrongValue.on("nccl:link=0-1")], 3),
+        (3, vec![Sticky(214).on("*").gpu(2)], 1),
+    ] {
+        check(&node(gpus, faults), &[ALL_REDUCE]).exits(code);
+    }
+    let rig = node(4, [Status(1).on("nccl:link=0-2")]);
+    check(&rig, &["nccl:op=send-receive,bytes=1048576,type=f64"]).exits(3);
+}
+
+#[test]
 fn a_race_drains_nothing() {
     for seed in 0..3 {
         let rig = node(4, [WrongValue.on("nccl").sometimes(0.1, seed)]);
@@ -104,8 +119,9 @@ fn a_slow_link_is_named() {
 
 #[test]
 fn compare_has_a_verdict_on_nccl_only_where_it_ran() {
-    let compare = |gpus, faults: Vec<Fault>| {
-        let rig = node(gpus, faults);
+    let compare = |gpus: u32, faults: Vec<Fault>| {
+        let rig = node(gpus + 1, faults);
+        rig.edit(|script| script.gpus[0].run(99, 1 << 30, Listing::Compute));
         let new = rig.stack("new", &[Cublas("13.1.0"), Nccl("2.28.9")]);
         Checked::json(&mut command(
             &rig,

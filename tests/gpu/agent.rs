@@ -148,3 +148,40 @@ fn the_pytorch_example_passes_as_an_unprivileged_user() {
     }
     assert!(results.len() == 5 && results.iter().all(|row| row["status"] == "pass"));
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn pytorch_s_defects_are_advisories_and_a_broken_upgrade_is_stopped() {
+    let site = Site::new();
+    // A venv of its own, which sees the tested one's packages after its own.
+    let train = site.folder.path().join("train");
+    Ran::of(Command::new(venv() + "/bin/python").args(["-m", "venv", "--without-pip"]).arg(&train))
+        .succeeded();
+    let own = fs::read_dir(train.join("lib"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("site-packages");
+    fs::write(own.join("tested.pth"), venv_cudnn().ancestors().nth(3).unwrap().to_str().unwrap())
+        .unwrap();
+    let flags = "--once --stack train --case torch:of=import --case torch:of=attention --case torch:of=compile --case jax:of=train";
+    Ran::of(&mut site.agent(flags)).succeeded();
+    let answer = site.server.run("regressions --format json").json();
+    let advisory = &answer["advisories"][0];
+    println!("{advisory}");
+    assert_eq!(
+        (&advisory["component"], advisory["cases"].as_array().unwrap().len()),
+        (&json!("torch"), 2)
+    );
+    assert_eq!(site.server.results().iter().filter(|row| row["status"] == "pass").count(), 3);
+
+    ["torch", "torch-2.12.0.dist-info"].iter().for_each(|it| fs::create_dir(own.join(it)).unwrap());
+    fs::write(own.join("torch/__init__.py"), "import ctypes; ctypes.CDLL('libcusparseLt.so.1')")
+        .unwrap();
+    Ran::of(&mut site.agent("--once --stack train --case torch:of=import")).succeeded();
+    let gate = site.server.run("gate torch=2.12");
+    println!("{}", gate.stdout);
+    assert_eq!(gate.code, 1);
+}

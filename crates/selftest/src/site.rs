@@ -93,8 +93,11 @@ impl SiteTest {
                     ));
                 }
                 let case = CaseName::verbatim(&case);
-                printed.results.retain(|earlier| earlier.case != case);
-                printed.results.push(CaseResult { case, sweep: None, ..result });
+                // Of two rows for one case the later counts, unless the earlier failed.
+                printed.results.retain(|it| it.case != case || it.outcome.failure().is_some());
+                if printed.results.iter().all(|it| it.case != case) {
+                    printed.results.push(CaseResult { case, sweep: None, ..result });
+                }
             }
         }
         if printed.results.is_empty() { Err("it holds no results".into()) } else { Ok(printed) }

@@ -53,14 +53,19 @@ impl Fleet {
     }
 
     /// Reboots them into the driver, after `also` has changed what else it should.
-    fn install(&mut self, nodes: Range<usize>, driver: &str, also: impl Fn(&Rig)) {
+    fn reboot(&mut self, nodes: Range<usize>, driver: &str, also: impl Fn(&Rig)) {
         self.shut_down(nodes.clone());
         for rig in &self.rigs[nodes.clone()] {
             rig.tree.boot(driver);
             rig.install_driver(driver);
             also(rig);
         }
-        self.start(nodes.clone());
+        self.start(nodes);
+    }
+
+    /// The same, and waits for a run of each.
+    fn install(&mut self, nodes: Range<usize>, driver: &str, also: impl Fn(&Rig)) {
+        self.reboot(nodes.clone(), driver, also);
         let reports_it =
             |node| self.node(node).is_some_and(|it| it["versions"]["driver"] == driver);
         wait_until("the driver", || nodes.clone().all(reports_it));
@@ -104,10 +109,11 @@ fn good_canaries_do_not_vouch_for_a_wave_that_is_away_or_untested() {
     fleet.gate_says("go", "");
 
     fleet.flags = "--case-timeout 1h";
-    fleet.install(3..6, NEW, |rig| rig.inject(Effect::Hang.on("gemm")));
-    for flags in ["", "--nodes n[3-5]"] {
-        let ran = fleet.server.run(&format!("gate driver=590 {flags}"));
-        assert!(ran.code == 3 && ran.stdout.contains("n3, n4, n5"), "{ran:#?}");
+    fleet.reboot(3..6, NEW, |rig| rig.inject(Effect::Hang.on("gemm")));
+    for (flags, words) in [("", "not enough yet"), ("--nodes n[3-5]", "pass tests on driver 590")] {
+        let names_them =
+            || fleet.gate_says("wait", flags).contains(&format!("{words}: n3, n4, n5"));
+        wait_until(words, names_them);
     }
     fleet.install(3..6, NEW, |rig| rig.edit(|script| script.faults.clear()));
     fleet.gate_says("go", "--nodes n[3-5]");

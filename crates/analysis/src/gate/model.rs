@@ -44,8 +44,7 @@ impl ModelCheck<'_> {
         }
         if self.model.nodes > 0 && self.exercises(version) == Some(false) {
             missing.push(format!(
-                "no case that runs {} has passed on it. Use a suite or a site test that does.",
-                version.component
+                "no case that runs {0} has passed on it. Use a suite that has one, or a site test named {0}.", version.component
             ));
         }
         let bounds =
@@ -104,9 +103,9 @@ impl ModelCheck<'_> {
             list("in an acknowledged finding", accepted.iter().map(|bound| &bound.case).collect());
         let versions = self.rollout.companions.iter().chain([&self.rollout.target]);
         let unrun = versions.filter_map(|version| match self.exercises(version) {
-            Some(true) => None,
+            Some(true) => (!self.is_timed(version)).then(|| format!("the speed of {version}")),
             Some(false) => Some(format!("{version}, which no case has run")),
-            None => Some(format!("{version}, unless your own cases run it")),
+            None => Some(format!("{version}, unless your imported cases run it")),
         });
         unrun
             .chain(noisy)
@@ -116,13 +115,27 @@ impl ModelCheck<'_> {
             .collect()
     }
 
-    /// Whether a case that runs it has passed. None if only cases that are not built in can have.
+    /// Whether a case that runs it has passed. None if only imported cases can have, and none that
+    /// is known to run it was tried.
     fn exercises(&self, version: &Version) -> Option<bool> {
         let component = version.component.as_str();
-        let mut answers = self.model.proven.iter().map(|case| case.exercises(component));
-        let is_run = !component::needs_its_own_cases(component)
-            || answers.clone().any(|it| it == Some(true));
-        (is_run || answers.all(|it| it.is_some())).then_some(is_run)
+        let any =
+            |cases: &[CaseName], answer| cases.iter().any(|it| it.exercises(component) == answer);
+        let ModelEvidence { proven, unproven, .. } = self.model;
+        match () {
+            () if !component::needs_its_own_cases(component) || any(proven, Some(true)) => {
+                Some(true)
+            }
+            () if any(unproven, Some(true)) || !any(proven, None) => Some(false),
+            () => None,
+        }
+    }
+
+    fn is_timed(&self, version: &Version) -> bool {
+        let runs_it = |it: &Bound| {
+            it.metric == Metric::Time && it.case.exercises(&version.component) != Some(false)
+        };
+        !component::needs_its_own_cases(&version.component) || self.model.bounds.iter().any(runs_it)
     }
 
     fn limit(&self, bound: &Bound) -> f32 {

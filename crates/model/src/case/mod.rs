@@ -174,8 +174,12 @@ impl CaseName {
         self.case().map_or(Pace::Gpu, |case| case.spec().pace)
     }
 
-    /// Whether a pass is evidence on this component. None for a case that is not built in.
+    /// Whether a pass is evidence on this component. A site's cases are if their test is named after
+    /// it. None for an imported case, which may run anything.
     pub fn exercises(&self, component: &str) -> Option<bool> {
+        if let Some(own) = self.strip_prefix("site:") {
+            return Some(own.split_once('/').is_some_and(|(test, _)| test == component));
+        }
         let Spec { library, coverage, .. } = self.case()?.spec();
         let runs_it = library.is_some_and(|library| library.components().contains(&component));
         Some(runs_it && coverage != Coverage::Incidental)

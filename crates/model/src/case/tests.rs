@@ -57,6 +57,21 @@ fn an_imported_name_is_kept() {
 }
 
 #[test]
+fn only_a_case_that_runs_a_component_is_evidence_on_it() {
+    for (case, component, expected) in [
+        ("torch:of=compile", "triton", Some(true)),
+        ("torch:of=train", "triton", Some(false)),
+        ("startup:of=cudnn", "cudnn", Some(false)),
+        ("site:vllm/serve", "vllm", Some(true)),
+        ("site:vllm", "vllm", Some(false)),
+        ("site:disk/write", "vllm", Some(false)),
+        ("all_reduce_perf", "nccl", None),
+    ] {
+        assert_eq!(CaseName::new(case).exercises(component), expected, "{case}");
+    }
+}
+
+#[test]
 fn a_refusal_names_its_cause() {
     for (text, cause) in [
         ("matmul", "must start with gemm:"),

@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process_group};
+
 use super::Role;
 
 /// Tearing down a large CUDA context takes seconds. Longer than this means stuck in the driver.
@@ -83,8 +85,13 @@ impl Process {
 
     pub(super) fn kill(&self) {
         self.killed_at.get_or_init(Instant::now);
+        let mut handle = self.handle();
+        // A framework starts compilers. Once the child is reaped, its id may be another's.
+        if matches!(handle.try_wait(), Ok(None)) {
+            kill_process_group(Pid::from_child(&handle), Signal::KILL).ok();
+        }
         // It fails only for a process that has gone already.
-        self.handle().kill().ok();
+        handle.kill().ok();
     }
 
     pub(super) fn status(&self) -> Option<ExitStatus> {

@@ -49,6 +49,9 @@ impl Stack {
         exam.check_cudnn();
         exam.check_origin(Lib::Cublas);
         exam.check_origin(Lib::Cudnn);
+        if exam.mapped(Lib::Nccl.name(), Lib::Nccl.majors()[0]).next().is_some() {
+            exam.check_origin(Lib::Nccl);
+        }
         exam.check_packages();
         Contents { versions: exam.versions(), libraries: exam.libraries(), problems: exam.problems }
     }

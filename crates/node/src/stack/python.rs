@@ -29,7 +29,8 @@ impl Sites {
         let own = [&python, "python3", "python"].map(|name| prefix.join("bin").join(name));
         let shared =
             job.program(&python).filter(|_| config.is_none() && prefix.ends_with("usr/local"));
-        let mut sites = Self(Vec::new(), own.into_iter().find(|it| it.is_file()).or(shared));
+        let mut sites =
+            Self(Vec::new(), own.into_iter().find(|it| it.is_file() || it.is_symlink()).or(shared));
         sites.add(job.paths("PYTHONPATH"), Place::Overlay);
         if config.is_none() {
             sites.add(user_site(&python, job), Place::Overlay);

@@ -6,7 +6,11 @@ mod repeat;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuvitals_model::{Blame, CaseResult, Class, Outcome, Run, Scope, case::Gpus, knowledge};
+use gpuvitals_model::{
+    Blame, Case, CaseResult, Class, Outcome, Run, Scope,
+    case::{Gpus, Library},
+    knowledge,
+};
 
 use self::evidence::find;
 pub(crate) use self::{
@@ -27,9 +31,20 @@ pub(super) fn place_failures(runner: &Runner<'_>, run: &mut Run) {
         return;
     }
     let class = |at: usize| run.results[at].outcome.failure().map(|failure| failure.class);
+    // Starting a framework again takes many seconds, which a known defect on every GPU is not worth.
+    let is_settled = |&&(at, gpu, ref case): &&(usize, u16, Case)| {
+        let model = &runner.device(gpu).gpu.model;
+        case.spec().library.and_then(Library::framework).is_some()
+            && failed.iter().filter(|it| it.2 == *case).count() == runner.plan.tested_alone().len()
+            && class(at)
+                .and_then(|it| knowledge::known_defect(&run.versions, case, it, model))
+                .is_some()
+    };
     let again = runner.round(|gpu| {
-        let (hung, others): (Vec<_>, Vec<_>) =
-            failed.iter().filter(|it| it.1 == gpu).partition(|it| class(it.0) == Some(Class::Hang));
+        let (hung, others): (Vec<_>, Vec<_>) = failed
+            .iter()
+            .filter(|it| it.1 == gpu && !is_settled(it))
+            .partition(|it| class(it.0) == Some(Class::Hang));
         let cases =
             others.into_iter().chain(hung.into_iter().take(1)).map(|it| Task::Case(it.2.clone()));
         let mut tasks: Vec<_> = cases.collect();

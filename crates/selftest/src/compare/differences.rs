@@ -149,6 +149,7 @@ pub(super) fn harms(before: &[Run], after: &[Run]) -> Vec<Harm> {
         }
     }
     harms.extend(newly_declined_shapes(before, after));
+    harms.extend(lost_site_cases(before, after));
     harms
 }
 
@@ -208,22 +209,40 @@ fn newly_declined_shapes(before: &[Run], after: &[Run]) -> Vec<Harm> {
             && after.len() <= SCREENING_ROUNDS
             && !rerun.contains_key(shape)
     });
-    let harm = |shape: &CaseName| Harm {
+    lost.take(FOLLOWED_UP).map(no_longer_runs).collect()
+}
+
+/// Those that passed, and that the same site test no longer prints.
+fn lost_site_cases(before: &[Run], after: &[Run]) -> Vec<Harm> {
+    let printed = by_case(after);
+    let is_lost = |(case, old): &(&CaseName, Vec<&CaseResult>)| {
+        let test =
+            case.split_once('/').and_then(|(test, _)| printed.get(&CaseName::verbatim(test)));
+        test.is_some_and(|it| it[0].outcome == Outcome::Pass)
+            && !printed.contains_key(case)
+            && old.iter().all(|it| it.outcome == Outcome::Pass)
+    };
+    by_case(before).into_iter().filter(is_lost).map(|(case, _)| no_longer_runs(case)).collect()
+}
+
+fn no_longer_runs(case: &CaseName) -> Harm {
+    Harm {
         kind: Kind::Failure,
-        case: Some(shape.clone()),
+        case: Some(case.clone()),
         class: None,
         effect_pct: None,
         detail: "no longer runs".into(),
         advice: None,
         passes_elsewhere: true,
-    };
-    lost.take(FOLLOWED_UP).map(harm).collect()
+    }
 }
 
 /// How many cases and shapes both sides gave an answer to, and why others have none.
 pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
     let has_answer = |result: &CaseResult| {
-        result.outcome == Outcome::Pass || result.outcome.failure().is_some_and(bears_on_the_stack)
+        // A site's command that is missing or misspeaks has said nothing of either stack.
+        let counts = |it: &Failure| bears_on_the_stack(it) && it.class != Class::AppBug;
+        result.outcome == Outcome::Pass || result.outcome.failure().is_some_and(counts)
     };
     let (mut compared, mut unanswered) = (0, BTreeMap::<&str, usize>::new());
     let failed_shapes: BTreeSet<_> = old[0]
@@ -249,6 +268,12 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
             }
             (None, _) => compared += 1,
         }
+    }
+    for (_, only) in
+        seconds.iter().filter(|(case, _)| case.case().is_none() && !firsts.contains_key(*case))
+    {
+        let why = only[0].outcome.message().unwrap_or("only the new stack has it");
+        *unanswered.entry(why).or_default() += 1;
     }
     let obstacles = old[0]
         .problems

@@ -27,6 +27,7 @@ pub(crate) enum Answer {
     },
     Wrong(String),
     Unsupported(String),
+    Skipped(String),
     /// An exception, with its traceback.
     Raised {
         message: String,
@@ -49,6 +50,7 @@ impl Answer {
             }
             Self::Wrong(message) => result(Failure::new(Class::WrongResult, message).into()),
             Self::Unsupported(reason) => result(Outcome::Unsupported(reason.into())),
+            Self::Skipped(reason) => result(Outcome::Skipped(reason.into())),
             Self::Raised { message, traceback } => {
                 result(classify::by_text(message, &traceback).into())
             }
@@ -61,8 +63,14 @@ pub(crate) fn start(
     stack: &Stack,
     framework: Library,
     mut launch: Launch,
-) -> Result<(Child<Request, Reply>, Option<TempDir>), String> {
-    let python = stack.python_with(framework.components()[0])?;
+) -> Result<(Child<Request, Reply>, Option<TempDir>), Outcome> {
+    let python =
+        stack.python_with(framework.components()[0]).map_err(|why| Outcome::Skipped(why.into()))?;
+    if python.program.try_exists().is_ok_and(|exists| !exists) {
+        let message =
+            format!("{} is a link to a Python that does not exist", python.program.display());
+        return Err(Failure::new(Class::LibraryMissing, message).into());
+    }
     let folder = TempDir::with_prefix("gpuvitals-").map_err(cannot_start)?;
     if let Some(account) = launch.run_as {
         chown(&folder, Some(account.uid), Some(account.gid)).map_err(cannot_start)?;

@@ -1,7 +1,9 @@
 //! Whose fault is it when a group fails? A GPU or a link is named only on evidence that a race in
 //! the library is unlikely to give.
 
-use gpuvitals_model::{Blame, Case, Class, Failure, Outcome};
+use std::ops::RangeInclusive;
+
+use gpuvitals_model::{Blame, Case, CaseResult, Class, Failure, Outcome};
 
 use super::{
     pairs::{self, Pair, Suspect},
@@ -13,8 +15,9 @@ use crate::{
     runner::{Runner, in_parallel},
 };
 
-/// `ncclSystemError`
+/// `ncclSystemError`, and those from `ncclInternalError` to `ncclInvalidUsage`.
 const SYSTEM_ERROR: i32 = 2;
+const OWN_ERRORS: RangeInclusive<i32> = 3..=5;
 /// The pairs that are run beside a suspect one.
 const CONTROLS: usize = 3;
 
@@ -29,20 +32,26 @@ impl Cause {
     pub(super) fn of(runner: &Runner<'_>, case: &Case, ranks: &[u16], failure: &Failure) -> Self {
         match failure.class {
             Class::OutOfMemory => return Self::Unknown("The GPUs had no memory to spare."),
-            Class::LibraryMissing | Class::LibraryMismatch => {
+            Class::LibraryMissing
+            | Class::LibraryMismatch
+            | Class::ArchUnsupported
+            | Class::DriverTooOld => {
                 return Self::Stack("The stack cannot work on this node as it is.");
             }
             _ => {}
         }
         let own =
             runner.round(|gpu| Vec::from_iter(ranks.contains(&gpu).then_some(Task::OwnKernels)));
-        if let Some(sick) = own.results.iter().find(|it| it.outcome != Outcome::Pass) {
-            let is_wrong = sick.outcome.failure().is_some_and(|it| it.class == Class::WrongResult);
-            let otherwise = Self::Unknown("Our own kernels do not run on every GPU either.");
-            return sick
-                .gpu
-                .filter(|_| is_wrong)
-                .map_or(otherwise, |gpu| Self::Hardware(Suspect::Gpu(gpu)));
+        let is_sick = |it: &&CaseResult| {
+            it.outcome
+                .failure()
+                .is_some_and(|it| matches!(it.class, Class::WrongResult | Class::HardwareFault))
+        };
+        if let Some(gpu) = own.results.iter().find(is_sick).and_then(|it| it.gpu) {
+            return Self::Hardware(Suspect::Gpu(gpu));
+        }
+        if own.results.iter().any(|it| it.outcome != Outcome::Pass) {
+            return Self::Unknown("Our own kernels do not run on every GPU either.");
         }
         if fails(runner, case, ranks) != Some(true) {
             return Self::Unknown(
@@ -55,11 +64,29 @@ impl Cause {
             );
         }
         let gpus = Vec::from_iter(own.results.iter().filter_map(|it| it.gpu));
-        if gpus.len() < 3 {
-            return Self::Stack("It fails again, and our own kernels pass on each GPU.");
+        let is_nccl_s_own = failure.call.as_ref().is_some_and(|call| call.starts_with("nccl"))
+            && failure.status_code.is_some_and(|code| OWN_ERRORS.contains(&code));
+        let model = |gpu: &u16| &runner.device(*gpu).gpu.model;
+        let cause = match () {
+            () if is_nccl_s_own || gpus.len() == 1 => {
+                Self::Stack("It fails again, and our own kernels pass.")
+            }
+            () if gpus.len() == 2 || gpus.iter().any(|gpu| model(gpu) != model(&gpus[0])) => {
+                Self::Unknown(
+                    "It takes three like GPUs to tell a link from the stack; a collector can.",
+                )
+            }
+            () => Self::by_pairs(runner, case, &gpus)
+                .unwrap_or(Self::Unknown("Not all of its pairs could be tested.")),
+        };
+        match (cause, failure.class) {
+            (Self::Stack(_), Class::HardwareFault | Class::FabricManager | Class::DriverFault) => {
+                Self::Unknown(
+                    "The error points to the hardware or the driver, but to no one GPU or link.",
+                )
+            }
+            _ => cause,
         }
-        Self::by_pairs(runner, case, &gpus)
-            .unwrap_or(Self::Unknown("Not all of its pairs could be tested."))
     }
 
     fn by_pairs(runner: &Runner<'_>, case: &Case, gpus: &[u16]) -> Option<Self> {
@@ -77,7 +104,10 @@ impl Cause {
             }
         }
         let Some(suspect) = Suspect::behind(&bad, gpus) else {
-            return Some(Self::Stack("Testing its GPUs in pairs singles out no GPU and no link."));
+            return Some(match bad.is_empty() || good.is_empty() {
+                true => Self::Stack("All its pairs of GPUs fare alike."),
+                false => Self::Unknown("Several of its pairs of GPUs fail, and others pass."),
+            });
         };
         let (mut failures, mut passes) = (bad.len(), good.len());
         let suspects = (gpus.len() + failures + passes) as f64;

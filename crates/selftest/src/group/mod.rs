@@ -7,7 +7,7 @@ mod ranks;
 use std::{collections::BTreeMap, slice};
 
 use gpuvitals_model::{
-    Case, CaseResult, Class, Measure, Outcome, Problem, Scope,
+    Case, CaseResult, Class, Failure, Measure, Outcome, Problem, Scope,
     case::{Collective, MOST_RANKS},
     device::ComputeMode,
 };
@@ -147,10 +147,11 @@ fn slow_link(
             let peer = gpus.iter().position(|&it| it != own && pair_of(it) == pair_of(own));
             pair_of(own).and(peer).map(|peer| Request::TimeLink { peer: peer as u64, bytes })
         };
-        let timed = gpus
-            .iter()
-            .filter_map(|&gpu| Some(gpu).zip(pair_of(gpu)))
-            .zip(ranks.ask(request).ok()?);
+        let results = match ranks.ask(request) {
+            Ok(results) => results,
+            Err(outcome) => return outcome.failure().map(untimed_links),
+        };
+        let timed = gpus.iter().filter_map(|&gpu| Some(gpu).zip(pair_of(gpu))).zip(results);
         times.extend(timed.filter_map(|((gpu, pair), it)| {
             Some((pair, it.seconds().filter(|_| gpu == pair[0])?))
         }));
@@ -166,6 +167,15 @@ fn slow_link(
         message: format!("NCCL takes {:.1} times as long over {} as between other GPUs", times[0].1 / usual, name(runner, suspect)),
         advice: "It would hold back every job that spans the node. Look at `nvidia-smi nvlink --status` and `nvidia-smi topo -m`.".into(),
     })
+}
+
+fn untimed_links(failure: &Failure) -> Problem {
+    Problem {
+        scope: Scope::Untested,
+        class: failure.class,
+        message: format!("NCCL failed between some pair of GPUs: {}", failure.message),
+        advice: "An nccl:op=all-to-all case uses every link, and names one that fails.".into(),
+    }
 }
 
 fn name(runner: &Runner<'_>, suspect: Suspect) -> String {

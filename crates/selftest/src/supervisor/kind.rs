@@ -3,7 +3,7 @@
 use std::io;
 
 use gpuvitals_model::{
-    Case,
+    Case, Outcome,
     case::{DriverPath, Library},
 };
 use gpuvitals_node::{
@@ -55,12 +55,12 @@ impl Worker {
         }
     }
 
-    /// The folder, if any, must last as long as the process. The error says why there is none.
+    /// The folder, if any, must last as long as the process. The error is its cases' outcome.
     pub(super) fn start(
         self,
         stack: &Stack,
         mut launch: Launch,
-    ) -> Result<(Child<Request, Reply>, Option<TempDir>), String> {
+    ) -> Result<(Child<Request, Reply>, Option<TempDir>), Outcome> {
         let mut set = |name: &str, value: &str| launch.env.push((name.into(), value.into()));
         match self {
             Self::Libraries | Self::Driver => {}
@@ -79,6 +79,6 @@ impl Worker {
     }
 }
 
-pub(crate) fn cannot_start(error: io::Error) -> String {
-    format!("a worker cannot be started: {error}")
+pub(crate) fn cannot_start(error: io::Error) -> Outcome {
+    Outcome::Skipped(format!("a worker cannot be started: {error}").into())
 }

@@ -40,6 +40,7 @@ pub(crate) struct Supervisor<'a> {
     folder: Option<TempDir>,
     /// The outcome for the cases of each library that does not load.
     unloadable: BTreeMap<Library, Outcome>,
+    unstartable: Option<Outcome>,
     snapshot: Snapshot,
     /// Why nothing more will be run.
     halted: Option<String>,
@@ -91,6 +92,7 @@ impl<'a> Supervisor<'a> {
             worker: None,
             folder: None,
             unloadable: BTreeMap::new(),
+            unstartable: None,
             snapshot: Snapshot::default(),
             halted: None,
             slow_files: false,
@@ -154,7 +156,8 @@ impl<'a> Supervisor<'a> {
 
     /// Makes sure that there is a worker with every library that loads, unless the supervisor halts.
     pub(crate) fn load(&mut self) {
-        while self.worker.is_none() && self.reason_to_halt().is_none() {
+        while self.worker.is_none() && self.unstartable.is_none() && self.reason_to_halt().is_none()
+        {
             self.start();
             for library in self.kind.libraries() {
                 if self.worker.is_some() && !self.unloadable.contains_key(&library) {
@@ -196,6 +199,7 @@ impl<'a> Supervisor<'a> {
     fn ask_of(&mut self, library: Option<Library>, request: &Request) -> Result<Reply, Outcome> {
         self.load();
         let obstacle = self.reason_to_halt().map(|reason| Outcome::Skipped(reason.into()));
+        let obstacle = obstacle.or_else(|| self.unstartable.clone());
         let mut needed = self.kind.libraries().into_iter().take(1).chain(library);
         let obstacle = obstacle.or_else(|| needed.find_map(|it| self.unloadable.get(&it).cloned()));
         obstacle.map_or_else(|| self.ask(request), Err)
@@ -276,7 +280,7 @@ impl<'a> Supervisor<'a> {
                 self.control.register(worker.pid(), self.gpus.clone(), worker.killer());
                 (self.worker, self.folder) = (Some(worker), folder);
             }
-            Err(reason) => self.halted = Some(reason),
+            Err(outcome) => self.unstartable = Some(outcome),
         }
     }
 
