@@ -15,7 +15,6 @@ use crate::{
     NodeSummary, Rerun,
     clock::Tick,
     gate::{self, Population},
-    presence::Presence,
     report::Report,
     reruns,
     rollout::{Evidence, Judgement},
@@ -120,8 +119,6 @@ impl Analysis {
     /// The nodes to list, in order of name: not those that are retired, long gone, or short-lived and gone.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         let nodes = self.fleet.members.iter().map(|member| &member.node);
-        let listed = nodes
-            .filter(|it| !it.is_retired && !(it.is_short_lived && it.presence == Presence::Left));
-        listed.map(|node| &*node.profile.name)
+        nodes.filter(|node| node.is_listed()).map(|node| &*node.profile.name)
     }
 }

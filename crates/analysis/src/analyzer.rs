@@ -40,9 +40,11 @@ pub struct Overlay<'a> {
 #[derive(Debug, Default)]
 struct Kept {
     reads: Reads,
-    /// Each with the statuses that it depends on.
-    judgements: Vec<(Vec<(Version, Option<Status>)>, Arc<Judgement>)>,
+    judgements: Vec<(Assumptions, Arc<Judgement>)>,
 }
+
+/// The statuses that a judgement depends on.
+type Assumptions = Vec<(Version, Option<Status>)>;
 
 /// Whatever it has been given before, it answers as a new one would for the latest profiles.
 #[derive(Debug, Default)]

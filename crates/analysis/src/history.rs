@@ -56,6 +56,10 @@ impl Node {
         if self.is_retired { Presence::Left } else { self.presence }
     }
 
+    pub(crate) fn is_listed(&self) -> bool {
+        !(self.is_retired || self.is_short_lived && self.presence == Presence::Left)
+    }
+
     /// An imported node leaves service by not being named again.
     pub(crate) fn is_in_service(&self) -> bool {
         self.is_member

@@ -198,7 +198,7 @@ pub(crate) fn rollout(analysis: &Analysis, evidence: &Evidence) -> Option<Rollou
         });
     Some(Rollout {
         component: component.into(),
-        from: evidence.from.iter().map(|version| version.number.clone()).collect(),
+        from: evidence.origins.clone(),
         to: to.into(),
         started: timestamp(evidence.started),
         latest: timestamp(evidence.latest),

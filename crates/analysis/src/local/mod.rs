@@ -100,9 +100,7 @@ pub(crate) fn examine(
     upgrades: &[&Claim],
     now: Tick,
 ) -> (Vec<Claim>, Vec<Advisory>) {
-    let is_kept = |it: &&Member| {
-        !it.node.is_retired && !(it.node.is_short_lived && it.node.presence == Presence::Left)
-    };
+    let is_kept = |it: &&Member| it.node.is_listed();
     let members = Vec::from_iter(members.iter().filter(is_kept));
     let units = Vec::from_iter(members.iter().flat_map(|member| Present::all(member)));
     let mut alike: FxHashMap<_, Vec<_>> = FxHashMap::default();

@@ -19,6 +19,8 @@ pub(crate) struct Evidence {
     pub target: Version,
     /// The versions that it has replaced, in order.
     pub from: Vec<Version>,
+    /// The same for people.
+    pub origins: Vec<String>,
     /// When the first and the latest node took it.
     pub started: Tick,
     pub latest: Tick,

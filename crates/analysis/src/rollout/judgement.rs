@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     clock::{NEVER, Tick},
-    history::{count_nodes, group_by},
+    history::{count_nodes, group_by, names},
     report::{Claim, Culprit},
     version::Version,
 };
@@ -79,8 +79,16 @@ impl Judgement {
                 it.stay.earlier().next().and_then(|it| it.epoch().versions.instead_of(target)),
             ]
         });
+        let origins = rollout.trials().flat_map(|it| {
+            [
+                origin(it, target),
+                it.stay.earlier().next().and_then(|it| it.epoch().versions.origin_of(target)),
+            ]
+        });
+        let origins = rustc_hash::FxHashSet::from_iter(origins.flatten());
         let evidence = Evidence {
             target: target.clone(),
+            origins: names(origins.into_iter().map(|it| it.number.as_str())),
             from: BTreeSet::from_iter(rustc_hash::FxHashSet::from_iter(replaced.flatten()))
                 .into_iter()
                 .cloned()

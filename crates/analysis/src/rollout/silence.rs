@@ -71,10 +71,8 @@ pub(super) fn assess<'r, 'a>(group: &Group<'_, 'r, 'a>) -> Assessment<'r, 'a> {
     let stayed = |it: &&Stay<'a>| {
         it.later().next().is_none_or(|next| next.start > closes) && !gone_by(it, opens)
     };
-    let controls = others
-        .iter()
-        .filter(stayed)
-        .filter(|it| it.node.has_agent && is_expected(it.node) || !it.node.has_agent);
+    let controls =
+        others.iter().filter(stayed).filter(|it| !it.node.has_agent || is_expected(it.node));
     let mut subjects = Vec::from_iter(controls.map(|&stay| {
         let harm = silent_since(stay)
             .filter(|&at| at <= closes)

@@ -1,7 +1,7 @@
 //! The driver's own paths, on the host's clock. Other work on the host only ever adds time, so the
 //! time is a low quantile of many batches. Each path keeps clear of the others' calls where it can.
 
-use std::time::Instant;
+use std::{process, time::Instant};
 
 use gpuvitals_model::{
     CaseResult, Measure,
@@ -9,9 +9,12 @@ use gpuvitals_model::{
 };
 use gpuvitals_nvidia::{Buffer, Context, Error, Kernels, Result, Span, hash};
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 use crate::{handles::Handles, oracle::Check};
 
 const BATCHES: usize = 21;
+const PROCESSORS: usize = 7;
 const GRAPH_KERNELS: u64 = 16;
 const BUILT_KERNELS: u64 = 200;
 const ALLOCATED_BYTES: u64 = 64 << 20;
@@ -54,14 +57,17 @@ pub(super) fn run(handles: &Handles, path: DriverPath, result: &mut CaseResult) 
     Ok(check)
 }
 
-/// The time of one call in each batch, ascending. The GPU is idle at the start of each.
+/// The time of one call in each batch, ascending. The GPU is idle at the start of each. They take
+/// turns on several processors, since one may be far from the GPU or share its core with other work.
 fn batches(
     context: &Context,
     count: usize,
     calls: u32,
     mut call: impl FnMut() -> Result<()>,
 ) -> Result<Vec<f64>> {
-    let batch = |_| {
+    let processors = Processors::allowed();
+    let batch = |at| {
+        processors.iter().for_each(|it| it.move_to(at * PROCESSORS / count));
         context.finish()?;
         let start = Instant::now();
         (0..calls).try_for_each(|_| call())?;
@@ -72,8 +78,31 @@ fn batches(
     Ok(times)
 }
 
+/// Those that this thread may run on, as it may again once this is dropped.
+struct Processors(CpuSet);
+
+impl Processors {
+    fn allowed() -> Option<Self> {
+        sched_getaffinity(None).ok().map(Self)
+    }
+
+    /// The turns are spread evenly, and other GPUs' workers begin elsewhere.
+    fn move_to(&self, turn: usize) {
+        let all = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&it| self.0.is_set(it)));
+        let mut one = CpuSet::new();
+        one.set(all[(process::id() as usize + turn * all.len() / PROCESSORS) % all.len()]);
+        sched_setaffinity(None, &one).ok();
+    }
+}
+
+impl Drop for Processors {
+    fn drop(&mut self) {
+        sched_setaffinity(None, &self.0).ok();
+    }
+}
+
 fn low(times: &[f64]) -> f64 {
-    times[times.len() / 10]
+    times[times.len() / 20]
 }
 
 fn high(times: &[f64]) -> f64 {
@@ -138,7 +167,7 @@ fn pool(gpu: &Kernels, result: &mut CaseResult) -> Result<(f64, Check)> {
 
 fn pin(gpu: &Kernels) -> Result<(f64, Check)> {
     let context = &gpu.context;
-    let times = batches(context, BATCHES / 2, 1, || context.pin(PINNED_WORDS).map(drop))?;
+    let times = batches(context, BATCHES, 1, || context.pin(PINNED_WORDS).map(drop))?;
     let (mut host, target) =
         (context.pin(PINNED_WORDS)?, context.allocate(DataType::F64, PINNED_WORDS)?);
     host.with_words(|words| (0..).zip(words).for_each(|(at, word)| *word = hash(SEED, at)))?;
