@@ -41,7 +41,14 @@ impl EncodingArgs {
 
 /// Reads a settings file or a suite.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    io::read_to_string(EncodingArgs::default().decode(File::open(path)?))
+    const MOST_MIB: u64 = 4;
+    let mut input = EncodingArgs::default().decode(File::open(path)?).take(MOST_MIB << 20);
+    let text = io::read_to_string(&mut input);
+    if input.limit() == 0 {
+        Err(io::Error::other(format!("it is over {MOST_MIB} MiB")))
+    } else {
+        text
+    }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod node_pages;
 mod output;
 mod settings;
 mod stacks;
+mod suites;
 mod systemd;
 mod testing;
 

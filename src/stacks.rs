@@ -3,20 +3,34 @@
 use std::str::FromStr;
 
 use anyhow::{Context, bail};
-use gpuvitals_node::stack::{Stack, StackSpec};
+use gpuvitals_node::{
+    child::Account,
+    host::Host,
+    stack::StackSpec,
+    worker_user::{WorkerUser, user_named},
+};
+use gpuvitals_selftest::Target;
 
 use crate::settings::text_or_table;
+
+/// Keeps the kernels that root's workers have compiled.
+const WORKER_HOMES: &str = "/var/cache/gpuvitals";
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct StackArgs {
     /// A set of CUDA libraries: `system`, [NAME=]PATH[:PATH...] of venvs, conda environments,
-    /// toolkits or library folders, or NAME=module:cuda,cudnn
+    /// toolkits or library folders, NAME=module:cuda,cudnn, or 'NAME=launcher:apptainer exec --nv IMAGE'
     #[arg(long = "stack", value_name = "STACK", value_parser = text_or_table::<StackSpec>)]
     stacks: Vec<StackSpec>,
 
     /// Sets a variable for the stack called NAME alone
     #[arg(long = "stack-env", value_name = "NAME:VAR=VALUE")]
     variables: Vec<StackVariable>,
+
+    /// Whom root runs the stacks' code as: a name, or UID:GID [default: nobody, or the owner of a
+    /// private stack]
+    #[arg(long, value_name = "USER", value_parser = user_named)]
+    pub(crate) worker_user: Option<Account>,
 }
 
 impl StackArgs {
@@ -25,12 +39,20 @@ impl StackArgs {
         self.specs_or(vec![StackSpec::active()])
     }
 
-    pub(crate) fn resolve(&self) -> anyhow::Result<Vec<Stack>> {
-        Ok(self.specs()?.iter().map(StackSpec::resolve).collect::<Result<_, _>>()?)
+    pub(crate) fn resolve(&self) -> anyhow::Result<Vec<Target>> {
+        let host = Host::current();
+        let user = WorkerUser::new(self.worker_user, host.path(WORKER_HOMES), host)
+            .map_err(anyhow::Error::msg)?;
+        let resolve = |spec: &StackSpec| {
+            (Target::find(spec, &user)?.with_workers(&user)).map_err(|why| {
+                anyhow::anyhow!("stack {}: {}. {}", spec.name(), why.message, why.advice)
+            })
+        };
+        self.specs()?.iter().map(resolve).collect()
     }
 
     /// Exactly two stacks. If they have one name, they are called `old` and `new`.
-    pub(crate) fn resolve_pair(&self) -> anyhow::Result<[Stack; 2]> {
+    pub(crate) fn resolve_pair(&self) -> anyhow::Result<[Target; 2]> {
         let [old, new] = &self.stacks[..] else {
             bail!("give two stacks: --stack OLD --stack NEW");
         };
@@ -39,8 +61,8 @@ impl StackArgs {
         } else {
             self.stacks.clone()
         };
-        let specs = Self { stacks, variables: self.variables.clone() }.specs()?;
-        Ok([specs[0].resolve()?, specs[1].resolve()?])
+        let both = Self { stacks, variables: self.variables.clone(), ..*self }.resolve()?;
+        Ok([both[0].clone(), both[1].clone()])
     }
 
     /// The stacks named, or else `fallback`, each with its variables.

@@ -8,13 +8,16 @@ use std::{
 };
 
 use gpuvitals_agent::outbox::Sender;
-use gpuvitals_model::{Case, Suite};
-use gpuvitals_node::{health, host::Host, inventory::Node, stack::Stack};
-use gpuvitals_selftest::{Control, Deadlines, Plan, SiteTest};
+use gpuvitals_model::{Case, Suite, SuiteFile};
+use gpuvitals_node::{health, host::Host, inventory::Node};
+use gpuvitals_selftest::{Control, Deadlines, Plan, SiteTest, Target};
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::settings::{period, text_or_table, variable};
+use crate::{
+    settings::{period, text_or_table, variable},
+    suites::SuiteName,
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TestArgs {
@@ -32,9 +35,10 @@ pub(crate) struct TestArgs {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CaseArgs {
-    /// quick, standard or deep
-    #[arg(long, value_parser = parse_suite)]
-    suite: Option<Suite>,
+    /// quick, standard, deep, or a file such as `record` writes. May be repeated. STACK:FILE adds
+    /// the file to one stack's tests
+    #[arg(long, value_name = "SUITE")]
+    suite: Vec<SuiteName>,
 
     /// Runs this in place of the suite, as in gemm:m=64,n=8,k=4096,type=bf16
     #[arg(long = "case", value_name = "CASE")]
@@ -62,11 +66,8 @@ pub(crate) struct SiteArgs {
 }
 
 impl SiteArgs {
-    pub(crate) fn for_stacks<'s>(
-        &self,
-        stacks: impl IntoIterator<Item = &'s Stack>,
-    ) -> anyhow::Result<Vec<SiteTest>> {
-        let names = Vec::from_iter(stacks.into_iter().map(Stack::name));
+    pub(crate) fn for_stacks(&self, stacks: &[Target]) -> anyhow::Result<Vec<SiteTest>> {
+        let names = Vec::from_iter(stacks.iter().map(Target::name));
         SiteTest::check_all(&self.site_tests, &names).map_err(anyhow::Error::msg)?;
         Ok(self.site_tests.clone())
     }
@@ -93,11 +94,29 @@ impl SenderArgs {
 }
 
 impl CaseArgs {
-    pub(crate) fn cases(&self, default: Suite) -> anyhow::Result<Vec<Case>> {
-        Ok(match &self.cases[..] {
-            [] => self.suite.unwrap_or(default).cases(self.seed),
-            names => names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
-        })
+    /// The cases for all of these stacks, and the suite files.
+    pub(crate) fn tests(
+        &self,
+        default: Suite,
+        stacks: &[&str],
+    ) -> anyhow::Result<(Vec<Case>, Vec<SuiteFile>)> {
+        if !self.cases.is_empty() {
+            return Ok((
+                self.cases.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+                Vec::new(),
+            ));
+        }
+        let (mut cases, mut files) = (Vec::new(), Vec::new());
+        for name in &self.suite {
+            match name {
+                SuiteName::BuiltIn(suite) => cases.extend(suite.cases(self.seed)),
+                SuiteName::File(file) => files.push(file.read(stacks)?),
+            }
+        }
+        if cases.is_empty() && files.iter().all(|file| file.stack.is_some()) {
+            cases = default.cases(self.seed);
+        }
+        Ok((cases, files))
     }
 
     pub(crate) fn deadlines(&self) -> Deadlines {
@@ -111,22 +130,16 @@ impl CaseArgs {
 
 impl TestArgs {
     /// Surveys the node, once the flags have proved sound.
-    pub(crate) fn plan(&self, stacks: Vec<Stack>, default: Suite) -> anyhow::Result<(Plan, Node)> {
+    pub(crate) fn plan(&self, stacks: &[Target], default: Suite) -> anyhow::Result<(Plan, Node)> {
         crate::daemon::log_to_stderr(LevelFilter::WARN);
-        let cases = self.cases.cases(default)?;
+        let (cases, suites) =
+            self.cases.tests(default, &Vec::from_iter(stacks.iter().map(Target::name)))?;
         let node = health::examine(&Host::current());
-        let plan = Plan {
-            devices: gpuvitals_selftest::select(&node, &self.gpus)?,
-            force: self.force,
-            deadlines: self.cases.deadlines(),
-            ..Plan::new(stacks, cases, &node)
-        };
+        let mut plan = Plan::new(cases, &node);
+        plan.devices = gpuvitals_selftest::select(&node, &self.gpus)?;
+        (plan.suites, plan.force, plan.deadlines) = (suites, self.force, self.cases.deadlines());
         Ok((plan, node))
     }
-}
-
-pub(crate) fn parse_suite(text: &str) -> Result<Suite, &'static str> {
-    text.parse().map_err(|_| "the suites are quick, standard and deep")
 }
 
 /// Shows on standard error how far `work` has come: a bar on a terminal, else a line now and then.

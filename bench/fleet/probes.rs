@@ -75,6 +75,11 @@ pub(crate) async fn findings(door: Door, fleet: Fleet, done: CancellationToken) 
     let token = door.read_token().and_then(Token::parse);
     for index in (fleet.plan().nodes..).take_while(|_| !done.is_cancelled()) {
         let mut record = fleet.records(index, 0).pop().context("no record")?;
+        // A node whose only run is a week behind the fleet's would count as long gone.
+        let first = door.command("nodes sim0001 --format json").output().await?.stdout;
+        let first: serde_json::Value = serde_json::from_slice(&first).unwrap_or_default();
+        let latest = first["nodes"][0]["last_run"].as_str().map(str::parse).transpose()?;
+        record.time = latest.unwrap_or(record.time);
         if let Body::Run(run) = &mut record.body {
             let failure = Failure::new(Class::WrongResult, "3 values differ");
             run.results[0].outcome = Failure { blame: Blame::Gpu, ..failure }.into();

@@ -3,8 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use gpuvitals_agent::{
-    daemon as node_daemon,
-    daemon::{Agent, Reservations, Settings, Sidecar},
+    daemon::{Agent, Reservations, Settings},
     export::Export,
     handoff::Socket,
     kubernetes::Kubelet,
@@ -13,7 +12,8 @@ use gpuvitals_agent::{
 use gpuvitals_client::CollectorUrl;
 use gpuvitals_model::Verdict;
 use gpuvitals_model::{Suite, text::printable};
-use gpuvitals_node::{child::Account, stack::StackSpec};
+use gpuvitals_node::{stack::StackSpec, worker_user::group_named};
+use gpuvitals_selftest::Sidecar;
 use gpuvitals_telemetry::Otlp;
 use tracing::level_filters::LevelFilter;
 
@@ -55,10 +55,6 @@ pub(crate) struct Args {
     cases: CaseArgs,
     #[command(flatten)]
     site: SiteArgs,
-    /// Whom workers run as when the agent is root: a name, or UID:GID [default: nobody, or the
-    /// owner of a private stack]
-    #[arg(long, value_name = "USER", value_parser = node_daemon::user_named)]
-    worker_user: Option<Account>,
 
     /// Between runs while nothing changes, give or take a fifth [default: 6h]
     #[arg(long, value_name = "DURATION", value_parser = period, help_heading = "When to test")]
@@ -103,7 +99,7 @@ pub(crate) struct Args {
     socket: Option<PathBuf>,
     /// Lets this group write to the socket, and so report results for this node
     #[arg(long, value_name = "GROUP", help_heading = "Delivery")]
-    #[arg(value_parser = node_daemon::group_named)]
+    #[arg(value_parser = group_named)]
     socket_group: Option<u32>,
     /// How long undelivered records are kept [default: 7days]
     #[arg(long, value_name = "DURATION", value_parser = period, help_heading = "Delivery")]
@@ -143,14 +139,13 @@ impl Args {
         let usual = Settings::new(collector, self.state_dir);
         let fallback = Vec::from_iter(self.sidecars.is_empty().then(StackSpec::system));
         let kubelet = |socket| Kubelet { socket, ignored_namespaces: self.ignore_namespace };
-        Ok(Settings {
+        let settings = Settings {
             export,
             credentials: self.credentials.credentials()?,
             sender: self.sender.sender(),
             stacks: self.stacks.specs_or(fallback)?,
             is_short_lived: self.short_lived,
             sidecars: self.sidecars,
-            cases: self.cases.cases(Suite::Standard)?,
             site_tests: self.site.site_tests,
             deadlines: self.cases.deadlines(),
             interval: self.interval.unwrap_or(usual.interval),
@@ -164,7 +159,7 @@ impl Args {
             tests_exclusive_gpus: self.test_exclusive_gpus,
             sets_node_condition: self.node_condition,
             host: self.host.host(self.driver_wait)?,
-            worker: self.worker_user,
+            worker: self.stacks.worker_user,
             socket: Socket {
                 path: self.socket.unwrap_or(usual.socket.path),
                 group: self.socket_group,
@@ -174,7 +169,9 @@ impl Args {
                 bytes: self.spool_mib.map_or(usual.spool.bytes, |mib| u64::from(mib) << 20),
             },
             ..usual
-        })
+        };
+        let (cases, suites) = self.cases.tests(Suite::Standard, &settings.stack_names())?;
+        Ok(Settings { cases, suites, ..settings })
     }
 }
 

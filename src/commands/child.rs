@@ -12,6 +12,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     match args.role {
         Role::SelfTest => gpuvitals_selftest::serve()?,
+        Role::Image => gpuvitals_selftest::serve_image()?,
         Role::Survey => gpuvitals_node::inventory::serve_survey()?,
         Role::Watch => gpuvitals_node::health::serve_watch()?,
     }

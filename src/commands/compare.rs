@@ -1,7 +1,7 @@
 //! `compare`: two stacks in turn on one GPU, before any rollout.
 
 use gpuvitals_model::finding::{Finding, Kind};
-use gpuvitals_model::{Suite, case::Gpus};
+use gpuvitals_model::{Suite, case::Gpus, text::seconds};
 use gpuvitals_selftest::compare::{Comparison, compare};
 
 use crate::{
@@ -29,16 +29,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let [old, new] = args.stacks.resolve_pair()?;
-    let (mut plan, node) = args.tests.plan(Vec::new(), Suite::Standard)?;
+    let stacks = args.stacks.resolve_pair()?;
+    let ([old, new], (mut plan, _)) = (&stacks, args.tests.plan(&stacks, Suite::Standard)?);
+    // What one stack ran alone could not be compared.
+    plan.suites.iter_mut().for_each(|suite| suite.stack = None);
     plan.devices.sort_by_key(|device| device.busy().is_some());
     let idle = plan.devices.iter().filter(|device| device.busy().is_none()).count();
-    let has_groups = plan.cases.iter().any(|case| case.spec().gpus == Gpus::Group);
+    let has_groups = plan.cases_for(old.name()).iter().any(|case| case.spec().gpus == Gpus::Group);
     plan.devices.truncate(if has_groups { idle.max(1) } else { 1 });
     // Both stacks get the same group, so its times compare whatever it leaves out.
     plan.node_gpus = plan.devices.len();
-    (plan.first_gpu_only, plan.site_tests) = (true, args.site.for_stacks([&old, &new])?);
-    let comparison = with_progress(|control| compare([&old, &new], &plan, &node, control));
+    (plan.first_gpu_only, plan.site_tests) = (true, args.site.for_stacks(&stacks)?);
+    let comparison = with_progress(|control| compare([old, new], &plan, control));
     let (exit, verdict) = match &comparison {
         it if it.is_worse() => (Exit::Stop, format!("Stack {} is worse.", new.name())),
         Comparison { compared: 0, .. } => {
@@ -86,6 +88,14 @@ fn describe(page: &mut Page, comparison: &Comparison) {
             _ => "fixed",
         };
         list(page, gain, improvement);
+    }
+    for job in &comparison.jobs {
+        let [old, new] = [job.old_seconds, job.new_seconds].map(seconds);
+        page.line("");
+        page.line(format!(
+            "Job {}: its time in the libraries goes from about {old} to {new} ({:+.1}%).",
+            job.name, job.change_pct
+        ));
     }
     if !comparison.not_compared.is_empty() {
         page.line("");

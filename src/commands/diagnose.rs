@@ -56,7 +56,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let specs = args.stacks.specs_or(Vec::new())?;
     let mut diagnosis = read(args.file.as_deref(), args.encoding)?;
     if !specs.is_empty() {
-        test(&mut diagnosis, &specs, &args.tests)?;
+        test(&mut diagnosis, &specs, args)?;
     }
     if let Some(url) = &args.collector {
         let known = Remote::at(url, &args.token)
@@ -79,11 +79,11 @@ fn read(file: Option<&Path>, encoding: EncodingArgs) -> anyhow::Result<Diagnosis
     Diagnosis::of(encoding.decode(io::stdin().lock())).context("cannot diagnose standard input")
 }
 
-fn test(diagnosis: &mut Diagnosis, specs: &[StackSpec], tests: &TestArgs) -> anyhow::Result<()> {
-    let stacks = specs.iter().map(StackSpec::resolve).collect::<Result<_, _>>()?;
-    let (mut plan, node) = tests.plan(stacks, Suite::Quick)?;
+fn test(diagnosis: &mut Diagnosis, specs: &[StackSpec], args: &Args) -> anyhow::Result<()> {
+    let stacks = args.stacks.resolve()?;
+    let (mut plan, node) = args.tests.plan(&stacks, Suite::Quick)?;
     plan.cases.extend(diagnosis.facts.case.clone());
-    let runs = with_progress(|control| gpuvitals_selftest::run(&plan, &node, control));
+    let runs = with_progress(|control| gpuvitals_selftest::run(&stacks, &plan, control));
     diagnosis.weigh(&specs.iter().zip(&runs).collect::<Vec<_>>(), &node.concerns);
     Ok(())
 }

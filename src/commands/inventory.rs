@@ -16,8 +16,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let (stacks, node) = (args.stacks.resolve()?, health::examine(&Host::current()));
-    let runs =
-        gpuvitals_selftest::run(&Plan::new(stacks, Vec::new(), &node), &node, &Control::default());
+    let runs = gpuvitals_selftest::run(&stacks, &Plan::new(Vec::new(), &node), &Control::default());
     args.output
         .print(&Inventory::new(&runs, &node), |page| describe_inventory(page, &runs, &node))?;
     Ok(Exit::Fine)

@@ -19,6 +19,7 @@ mod man_pages;
 mod migrate;
 mod nodes;
 mod provision;
+mod record;
 mod regressions;
 mod retest;
 mod retire;
@@ -35,7 +36,7 @@ use crate::exit::Exit;
 
 /// The commands by task, as `--help` lists them.
 const TASKS: [(&str, &[&str]); 6] = [
-    ("Test a node", &["check", "inventory", "compare", "diagnose"]),
+    ("Test a node", &["check", "inventory", "compare", "record", "diagnose"]),
     ("Roll out an upgrade", &["gate", "upgrades", "regressions", "acknowledge"]),
     ("Look after a fleet", &["nodes", "retest", "retire"]),
     ("Run the services", &["agent", "sidecar", "collector", "token", "identity", "provision"]),
@@ -60,6 +61,8 @@ enum Command {
     Inventory(inventory::Args),
     /// Run two stacks in turn on one GPU, by default with the standard suite
     Compare(compare::Args),
+    /// Run a job, and write the library calls that it makes as a suite
+    Record(record::Args),
     /// Run the node daemon, by default with the standard suite on the system's stack
     Agent(Box<agent::Args>),
     /// Test a container image's stack from inside it, for the agent in the same pod
@@ -130,6 +133,7 @@ impl Cli {
             Command::Check(args) => check::run(&args),
             Command::Inventory(args) => inventory::run(&args),
             Command::Compare(args) => compare::run(&args),
+            Command::Record(args) => record::run(&args),
             Command::Agent(args) => agent::run(*args),
             Command::Sidecar(args) => sidecar::run(args),
             Command::Collector(args) => collector::run(args),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use gpuvitals_model::{Case, Suite, text::count};
+use gpuvitals_model::{Case, text::count};
 use gpuvitals_proto::v1::{
     RetestProgress, RetestRequest, nodes_service_client::NodesServiceClient,
 };
@@ -13,6 +13,7 @@ use crate::{
     access::{LARGEST_ANSWER, Link, Remote},
     exit::Exit,
     output::{Output, Page},
+    suites::SuiteName,
 };
 
 /// Without --wait, long enough to hear from agents that cannot run at all.
@@ -32,9 +33,9 @@ pub(crate) struct Args {
     /// Test only this stack of each node. May be repeated
     #[arg(long = "stack", value_name = "NAME")]
     stacks: Vec<String>,
-    /// Run this built-in suite in place of the node's own tests
+    /// Run this built-in suite, or the cases in this file, in place of the node's own tests
     #[arg(long, value_name = "SUITE", conflicts_with = "cases")]
-    suite: Option<Suite>,
+    suite: Option<SuiteName>,
     /// Run this case in place of the node's own tests. May be repeated
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<Case>,
@@ -92,13 +93,20 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 async fn ask(link: Link, args: &Args) -> anyhow::Result<Vec<Node>> {
+    let (suite, cases) = match &args.suite {
+        Some(SuiteName::BuiltIn(suite)) => (Some(suite.to_string()), Vec::new()),
+        Some(SuiteName::File(file)) => {
+            (None, file.read(&[])?.entries.into_iter().map(|entry| entry.case).collect())
+        }
+        None => (None, args.cases.clone()),
+    };
     let request = RetestRequest {
         nodes: args.nodes.clone(),
         all: args.all,
         runs: args.runs,
         stacks: args.stacks.clone(),
-        suite: args.suite.map(|it| it.to_string()),
-        cases: args.cases.iter().map(Case::to_string).collect(),
+        suite,
+        cases: cases.iter().map(Case::to_string).collect(),
     };
     let mut client = NodesServiceClient::new(link).max_decoding_message_size(LARGEST_ANSWER);
     let mut updates = client.retest(request).await?.into_inner();

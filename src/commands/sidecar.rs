@@ -3,8 +3,8 @@
 use std::{path::PathBuf, thread};
 
 use anyhow::Context;
-use gpuvitals_agent::daemon::{SidecarError, SidecarServer};
 use gpuvitals_node::stack::StackSpec;
+use gpuvitals_selftest::{SidecarError, SidecarServer};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
@@ -29,6 +29,10 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { socket, image, stack, host }: Args) -> anyhow::Result<Exit> {
     daemon::log_to_stderr(LevelFilter::INFO);
     let spec = stack.unwrap_or_else(StackSpec::of_this_image);
+    anyhow::ensure!(
+        spec.in_image().is_none(),
+        "a sidecar is inside its image, and takes no launcher"
+    );
     let name = spec.name().to_owned();
     let server = SidecarServer::open(&socket, spec, image, host.host(None)?)?;
     let (end, ended) = oneshot::channel();

@@ -2,16 +2,11 @@
 //! trouble: the [`health`] loop runs on one thread, the [`tester`] runs tests on another, and
 //! the uplink and the socket for `check` run on the caller's runtime. They meet in the spool.
 
-mod account;
 mod condition;
 mod health;
-mod job;
 mod pause;
-mod privilege;
 mod reservation;
 mod round;
-mod sidecar;
-mod subject;
 mod tester;
 
 use std::{
@@ -25,26 +20,23 @@ use std::{
 };
 
 use gpuvitals_client::CollectorUrl;
-use gpuvitals_model::{Case, Run, Suite};
+use gpuvitals_model::{Case, Problem, Run, Suite, SuiteFile};
 use tokio::{
     sync::{oneshot, watch},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::{
-    account::{UnknownAccount, group_named, user_named},
-    reservation::Reservations,
-    sidecar::{Sidecar, SidecarError, SidecarServer},
-};
 use gpuvitals_node::{
     child::Account,
     host::Host,
     stack::{StackError, StackSpec},
+    worker_user::WorkerUser,
 };
-use gpuvitals_selftest::{Deadlines, SiteTest};
+use gpuvitals_selftest::{Deadlines, Sidecar, SiteTest, Target, untested};
 
-use self::{health::HealthLoop, pause::Pause, subject::Source, tester::Tester};
+pub use self::reservation::Reservations;
+use self::{health::HealthLoop, pause::Pause, tester::Tester};
 use crate::{
     export::{Export, ExportError, Exporters, LatestResults},
     handoff::{CheckListener, Socket, View},
@@ -76,6 +68,7 @@ pub struct Settings {
     /// Stacks in other containers.
     pub sidecars: Vec<Sidecar>,
     pub cases: Vec<Case>,
+    pub suites: Vec<SuiteFile>,
     pub site_tests: Vec<SiteTest>,
     pub deadlines: Deadlines,
     /// Between runs, while nothing changes.
@@ -110,6 +103,7 @@ impl Settings {
             stacks: vec![StackSpec::system()],
             sidecars: Vec::new(),
             cases: Suite::Standard.cases(None),
+            suites: Vec::new(),
             site_tests: Vec::new(),
             deadlines: Deadlines::default(),
             interval: Duration::from_secs(6 * 3600),
@@ -124,6 +118,14 @@ impl Settings {
             host: Host::current(),
             state_dir,
         }
+    }
+
+    pub fn stack_names(&self) -> Vec<&str> {
+        self.stacks
+            .iter()
+            .map(StackSpec::name)
+            .chain(self.sidecars.iter().map(Sidecar::name))
+            .collect()
     }
 
     /// How often the threads look for something to do.
@@ -161,6 +163,7 @@ pub enum AgentError {
 /// What the health loop and the tester share.
 struct Shared {
     settings: Settings,
+    worker_user: WorkerUser,
     identity: Option<Arc<Identity>>,
     outbox: Outbox,
     pause: Pause,
@@ -171,13 +174,30 @@ struct Shared {
     _state_lock: File,
 }
 
+impl Shared {
+    /// One of its stacks, as it is now.
+    fn find(&self, name: &str) -> Result<Target, Problem> {
+        let Settings { stacks, sidecars, .. } = &self.settings;
+        let advice = "Restore it, or take it out of the agent's settings.";
+        let behind = || sidecars.iter().find(|it| it.name() == name).map(Target::behind);
+        match stacks.iter().find(|spec| spec.name() == name) {
+            Some(spec) => Target::find(spec, &self.worker_user).map_err(|why| why.to_string()),
+            None => behind().ok_or_else(|| format!("there is no stack {name}")),
+        }
+        .map_err(|why| untested(why, advice))
+    }
+}
+
 /// An agent whose settings have proved sound, and whose spool is open.
 pub struct Agent(Arc<Shared>, Option<Box<Exporters>>);
 
 impl Agent {
     /// Once `stop` is cancelled, tests give way and the agent ends.
     pub fn open(settings: Settings, stop: &CancellationToken) -> Result<Self, AgentError> {
-        check(&settings)?;
+        let worker_user =
+            WorkerUser::new(settings.worker, settings.state_dir.clone(), settings.host.clone())
+                .map_err(|why| AgentError::Settings(why.into()))?;
+        check(&settings, &worker_user)?;
         let api = settings.sets_node_condition.then(Api::of_this_pod).transpose()?;
         let _state_lock = lock_state(&settings.state_dir)?;
         let Settings { collector, sender, credentials, state_dir, .. } = &settings;
@@ -187,7 +207,7 @@ impl Agent {
         let spool = settings.state_dir.join("spool.db");
         let spool = Spool::open(&spool, settings.spool, Instant::now())?;
         let health = HealthLoop::new(&settings, &spool);
-        let stacks = Vec::from_iter(settings.sources().map(Source::name));
+        let stacks = settings.stack_names();
         let needs_board = settings.export.is_wanted() || api.is_some();
         let latest = needs_board.then(|| LatestResults::recalled(&spool, &stacks));
         let outbox = Outbox::new(settings.sender.clone(), spool, latest, identity.is_some());
@@ -199,7 +219,17 @@ impl Agent {
         )?;
         let (pause, stop) =
             (Pause::within(&settings.state_dir, settings.host.driver.clone()), stop.child_token());
-        let shared = Shared { settings, identity, outbox, pause, health, api, stop, _state_lock };
+        let shared = Shared {
+            settings,
+            worker_user,
+            identity,
+            outbox,
+            pause,
+            health,
+            api,
+            stop,
+            _state_lock,
+        };
         Ok(Self(Arc::new(shared), exporters))
     }
 
@@ -291,17 +321,14 @@ impl Agent {
     }
 }
 
-fn check(settings: &Settings) -> Result<(), AgentError> {
+fn check(settings: &Settings, worker_user: &WorkerUser) -> Result<(), AgentError> {
     settings.sender.check().map_err(AgentError::Settings)?;
-    if settings.worker.is_some_and(|worker| !privilege::can_become(worker)) {
-        return Err(AgentError::Settings("only root can run workers as another user".into()));
-    }
-    let names = Vec::from_iter(settings.sources().map(Source::name));
+    let names = settings.stack_names();
     if let Some((_, name)) = names.iter().enumerate().find(|(at, it)| names[..*at].contains(it)) {
         return Err(AgentError::Settings(format!("two stacks are called {name}")));
     }
     SiteTest::check_all(&settings.site_tests, &names).map_err(AgentError::Settings)?;
-    settings.stacks.iter().try_for_each(|spec| Ok(privilege::resolve(spec, settings).map(drop)?))
+    settings.stacks.iter().try_for_each(|spec| Ok(Target::find(spec, worker_user).map(drop)?))
 }
 
 /// The kernel lets go of it however the process ends.

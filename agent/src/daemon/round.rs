@@ -7,21 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpuvitals_model::{Outcome, Problem, Run, Versions, device::Device};
+use gpuvitals_model::{Outcome, Problem, Run, Tests, Versions, device::Device};
 use gpuvitals_node::{
     child::{self, Role},
     inventory::Node,
 };
-use gpuvitals_selftest::Control;
+use gpuvitals_selftest::{Control, Plan, Target};
 
-use super::{
-    Shared,
-    job::{self, TestJob, untested},
-    pause::RunAccess,
-    privilege,
-    reservation::Reserved,
-    subject::Subject,
-};
+use super::{Settings, Shared, pause::RunAccess, reservation::Reserved};
 use crate::schedule::Readiness;
 
 const FILES_EVERY: Duration = Duration::from_millis(50);
@@ -36,29 +29,29 @@ pub(super) struct RoundOutcome {
     pub(super) fared: BTreeMap<String, Readiness>,
 }
 
+pub(super) struct RoundInput<'a> {
+    pub(super) stack: &'a str,
+    pub(super) target: Result<Target, Problem>,
+    pub(super) tests: &'a Tests,
+    pub(super) devices: Vec<Device>,
+}
+
 pub(super) fn make(
     shared: &Shared,
-    job: &TestJob,
-    subject: &Result<Subject<'_>, Problem>,
+    RoundInput { stack, target, tests, devices }: RoundInput<'_>,
     node: &Node,
     reserved: &Reserved,
 ) -> RoundOutcome {
-    let control = Control::default();
-    give_way(&control, &job.devices, reserved);
-    let tested = (subject.as_ref().map_err(Problem::clone))
-        .and_then(|subject| test(shared, subject, job, &control));
-    let mut run = tested.unwrap_or_else(|problem| Run {
-        stack: job.stack.clone(),
-        versions: node.versions.clone(),
-        problems: [problem].into_iter().chain(node.problems.clone()).collect(),
-        ..Run::default()
-    });
-    run.partial = job.is_partial;
+    let (plan, control) = (plan(&shared.settings, tests, devices, node), Control::default());
+    give_way(&control, &plan.devices, reserved);
+    let tested = target.and_then(|target| test(shared, target, &plan, &control));
+    let mut run = tested.unwrap_or_else(|problem| plan.untested_run(stack, problem));
+    run.partial = *tests != Tests::Configured;
     let fared = |(gpu, device): (u16, &Device)| {
         let stopped = control.reason_to_stop(std::slice::from_ref(&device.selector));
         (device.selector.clone(), how_it_fared(&run, gpu, stopped.as_deref()))
     };
-    let fared = (0..).zip(&job.devices).map(fared).collect();
+    let fared = (0..).zip(&plan.devices).map(fared).collect();
     for Device { gpu, .. } in &node.devices {
         if run.gpus.iter().all(|listed| listed.uuid != gpu.uuid) {
             run.gpus.push(gpu.clone());
@@ -67,26 +60,27 @@ pub(super) fn make(
     RoundOutcome { run, fared }
 }
 
-fn test(
-    shared: &Shared,
-    subject: &Subject<'_>,
-    job: &TestJob,
-    control: &Control,
-) -> Result<Run, Problem> {
-    let (settings, devices) = (&shared.settings, &job.devices);
-    let loaded = settings.host.loaded_versions();
-    match subject {
-        Subject::Sidecar { sidecar, .. } => {
-            with_access(shared, &loaded, devices, control, || sidecar.test(job, control))
+fn plan(settings: &Settings, tests: &Tests, devices: Vec<Device>, node: &Node) -> Plan {
+    let mut plan = Plan::new(Vec::new(), node);
+    match tests {
+        _ if devices.is_empty() => {}
+        Tests::Configured => {
+            let Settings { cases, suites, site_tests, .. } = settings.clone();
+            (plan.cases, plan.suites, plan.site_tests) = (cases, suites, site_tests);
         }
-        Subject::Here(stack) => job::while_unchanged(stack, || {
-            let setup = privilege::prepare(stack, settings).map_err(|why| {
-                untested(why, "Make its files readable to all, or name a user with --worker-user.")
-            })?;
-            let work = || job.run(stack, &settings.host, &setup.launch, control);
-            Ok(with_access(shared, &loaded, devices, control, work))
-        }),
+        Tests::Suite(suite) => plan.cases = suite.cases(None),
+        Tests::Cases(cases) => plan.cases = cases.clone(),
     }
+    (plan.devices, plan.yields) = (devices, true);
+    (plan.deadlines, plan.host) = (settings.deadlines, settings.host.clone());
+    plan
+}
+
+fn test(shared: &Shared, target: Target, plan: &Plan, control: &Control) -> Result<Run, Problem> {
+    let loaded = shared.settings.host.loaded_versions();
+    let targets = [target.with_workers(&shared.worker_user)?];
+    let work = || gpuvitals_selftest::run(&targets, plan, control).remove(0);
+    targets[0].while_unchanged(|| with_access(shared, &loaded, &plan.devices, control, work))
 }
 
 /// The GPU is taken after reading the stack, which can block. A whole upgrade may have passed meanwhile.
@@ -103,7 +97,8 @@ fn with_access<T>(
     } else if shared.settings.host.loaded_versions() != *loaded {
         control.stop("the driver has changed");
     }
-    let access = RunAccess::new(access, || child::dismiss(&[Role::SelfTest, Role::Watch]));
+    let access =
+        RunAccess::new(access, || child::dismiss(&[Role::SelfTest, Role::Watch, Role::Image]));
     while_guarded(shared, devices, control, &access, || {
         let outcome = work();
         access.end();

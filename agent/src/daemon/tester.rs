@@ -16,14 +16,13 @@ use gpuvitals_model::{
     text::printable,
 };
 use gpuvitals_node::inventory::Node;
+use gpuvitals_selftest::Target;
 use tokio::sync::{oneshot, watch};
 
 use super::{
     AgentError, Settings, Shared,
-    job::TestJob,
     reservation::Reserved,
-    round,
-    subject::{Source, Subject},
+    round::{self, RoundInput},
 };
 use crate::{
     schedule::{Answer, NodeState, Pace, Readiness, RequestId, Round, Schedule},
@@ -38,7 +37,7 @@ pub(super) struct Tester<'a> {
     shared: &'a Shared,
     schedule: Schedule,
     requesters: BTreeMap<RequestId, oneshot::Sender<Answer>>,
-    stacks: BTreeMap<String, Result<Subject<'a>, Problem>>,
+    stacks: BTreeMap<String, Result<Target, Problem>>,
     node: Arc<Node>,
     reserved: Reserved,
     /// When stacks and reservations are next looked at, if nothing calls for it sooner.
@@ -55,7 +54,7 @@ impl<'a> Tester<'a> {
             fault_settles: settings.probe_interval / 2,
             first_retry: settings.probe_interval,
         };
-        let (names, now) = (settings.sources().map(Source::name), Instant::now());
+        let (names, now) = (settings.stack_names(), Instant::now());
         let memory = shared.outbox.with(|spool| spool.recall(MEMORY));
         let schedule = Schedule::new(pace, names, memory, rand::random(), now);
         let (requesters, stacks, node, reserved) = Default::default();
@@ -126,20 +125,19 @@ impl<'a> Tester<'a> {
 
     fn review_stacks(&mut self) {
         let Shared { settings, health, .. } = self.shared;
-        for source in settings.sources() {
-            let name = source.name();
+        for name in settings.stack_names() {
             let stall =
                 format!("stack {name} cannot be read, so no test runs: its file system hangs");
             health.set_condition(
                 "stack-stalled",
                 Some((Instant::now() + settings.deadlines.load, stall)),
             );
-            let stack = source.find(settings);
-            let seen = stack.as_ref().map(Subject::fingerprint).map_err(|it| it.message.clone());
+            let found = self.shared.find(name).and_then(|it| Ok((it.fingerprint()?, it)));
+            let seen = found.as_ref().map(|it| it.0).map_err(|it| it.message.clone());
             if self.schedule.see_stack(name, seen, Instant::now()) {
                 tracing::info!("stack {name} has changed");
             }
-            self.stacks.insert(name.to_owned(), stack);
+            self.stacks.insert(name.to_owned(), found.map(|it| it.1));
         }
         health.set_condition("stack-stalled", None);
         self.review_at = Instant::now() + settings.probe_interval / 2;
@@ -173,12 +171,11 @@ impl<'a> Tester<'a> {
         if self.shared.pause.access().is_none() {
             return false;
         }
-        let (stack, time) = (&self.stacks[&round.stack], self.shared.outbox.dates.now());
+        let (target, time) = (self.stacks[&round.stack].clone(), self.shared.outbox.dates.now());
         let is_chosen = |device: &&Device| round.gpus.contains(&device.selector);
         let devices = self.node.devices.iter().filter(is_chosen).cloned().collect();
-        let job =
-            TestJob::new(&round.stack, &round.tests, devices, &self.node, &self.shared.settings);
-        let made = round::make(self.shared, &job, stack, &self.node, &self.reserved);
+        let input = RoundInput { stack: &round.stack, target, tests: &round.tests, devices };
+        let made = round::make(self.shared, input, &self.node, &self.reserved);
 
         let is_fruitless = !made.run.results.is_empty()
             && made.run.results.iter().all(|it| matches!(it.outcome, Outcome::Skipped(_)));
@@ -195,25 +192,20 @@ impl<'a> Tester<'a> {
 
 /// One run of each stack, spooled. A busy GPU is in it with its cases skipped.
 pub(super) fn once(shared: &Shared) -> Result<Vec<Run>, AgentError> {
-    let run = |source: Source<'_>| {
-        let (stack, reserved) = (source.find(&shared.settings), reserved(shared));
+    let run = |stack| {
+        let (target, reserved) = (shared.find(stack), reserved(shared));
         let (node, time) = (shared.health.probe(shared), shared.outbox.dates.now());
         if shared.pause.awaits_driver() {
             return Err(AgentError::DriverAwaited);
         }
         shared.pause.access().ok_or_else(|| AgentError::Paused(shared.pause.flag.clone()))?;
-        let job = TestJob::new(
-            source.name(),
-            &Tests::Configured,
-            node.devices.clone(),
-            &node,
-            &shared.settings,
-        );
-        let made = round::make(shared, &job, &stack, &node, &reserved);
+        let input =
+            RoundInput { stack, target, tests: &Tests::Configured, devices: node.devices.clone() };
+        let made = round::make(shared, input, &node, &reserved);
         shared.outbox.post([(time, Body::Run(made.run.clone()))], |_| {});
         Ok(made.run)
     };
-    shared.settings.sources().map(run).collect()
+    shared.settings.stack_names().into_iter().map(run).collect()
 }
 
 fn reserved(shared: &Shared) -> Reserved {

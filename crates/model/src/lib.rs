@@ -16,6 +16,7 @@ mod revision;
 pub mod rollout;
 mod run;
 mod suite;
+mod suite_file;
 pub mod text;
 mod verdict;
 mod version;
@@ -31,6 +32,7 @@ pub use run::{
     SweepReport,
 };
 pub use suite::Suite;
+pub use suite_file::{MOST_SUITE_CASES, SuiteEntry, SuiteError, SuiteFile};
 pub use verdict::Verdict;
 pub use version::{Versions, compare_versions, component, version_matches};
 

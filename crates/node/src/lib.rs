@@ -6,3 +6,4 @@ pub mod health;
 pub mod host;
 pub mod inventory;
 pub mod stack;
+pub mod worker_user;

@@ -9,7 +9,7 @@ use std::{
 use gpuvitals_model::device::Device;
 use rustix::fs::{Mode, OFlags};
 
-use crate::plan::Plan;
+use crate::{Control, Plan};
 
 /// The kernel releases it when the process ends.
 pub(crate) struct GpuLock {
@@ -17,8 +17,17 @@ pub(crate) struct GpuLock {
 }
 
 impl GpuLock {
+    /// Stops the testing of each GPU that cannot be had.
+    pub(crate) fn take_all(plan: &Plan, control: &Control) -> Vec<Self> {
+        let take = |device: &Device| {
+            Self::take(plan, device).inspect_err(|why| control.stop_gpu(&device.selector, why)).ok()
+        };
+        let has_work = !plan.cases.is_empty() || !plan.suites.is_empty();
+        plan.devices.iter().filter(|_| has_work).filter_map(take).collect()
+    }
+
     /// The error says why the GPU cannot be tested.
-    pub(crate) fn take(plan: &Plan, device: &Device) -> Result<Self, String> {
+    fn take(plan: &Plan, device: &Device) -> Result<Self, String> {
         let name = format!("gpuvitals-{}.lock", device.selector.replace('/', "-"));
         let file = ["/run/lock", "/tmp"]
             .into_iter()

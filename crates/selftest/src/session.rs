@@ -1,128 +1,130 @@
 //! Turns a plan into runs: locks the GPUs, runs the cases, and attributes the failures.
 
-use std::collections::HashSet;
-
 use gpuvitals_model::{
     Case, Class, Gpu, Problem, Revision, Run, Scope, case::Subject, device::Device,
 };
 use gpuvitals_node::{
     child::{self, Stuck},
-    health::Watch,
-    inventory::Node,
+    health::{Alarm, Watch},
     stack::{Loaded, Stack},
 };
 
 use crate::{
-    SiteTest, blame,
+    Target, blame,
     control::Control,
     gpu_lock::GpuLock,
-    group,
+    group, job_time,
     plan::Plan,
     protocol::{Snapshot, Task},
+    remote::launcher,
     runner::Runner,
     site::SiteRunner,
     stragglers,
     supervisor::{self, Worker},
+    target::Place,
 };
 
 /// One run for each stack. Whatever goes wrong on the way is part of the runs.
-pub fn run(plan: &Plan, node: &Node, control: &Control) -> Vec<Run> {
-    let session = Session::open(plan, node, control);
-    control.expect(plan.stacks.iter().map(|_| session.steps(&plan.cases)).sum());
-    plan.stacks.iter().map(|stack| session.test(stack, &plan.cases, &plan.site_tests)).collect()
+pub fn run(targets: &[Target], plan: &Plan, control: &Control) -> Vec<Run> {
+    let _locks = GpuLock::take_all(plan, control);
+    control.expect(targets.iter().map(|target| steps(plan, target)).sum());
+    targets.iter().map(|target| test(target, plan, control)).collect()
 }
 
-/// Holds the plan's GPUs against other checks for as long as it lives.
-pub struct Session<'a> {
-    plan: &'a Plan,
-    node: &'a Node,
-    control: &'a Control,
-    /// It must be told of the site's processes, or it would take them for jobs.
-    pub watch: Option<Watch>,
-    _locks: Vec<GpuLock>,
+/// How far testing one stack will move the progress count.
+pub(crate) fn steps(plan: &Plan, target: &Target) -> u64 {
+    let gpus = |case: &Case| match case {
+        Case::Nccl(_) => plan.devices.len(),
+        _ => plan.tested_alone().len(),
+    };
+    plan.cases_for(target.name())
+        .iter()
+        .map(|case| supervisor::steps(case) * gpus(case) as u64)
+        .sum()
 }
 
-impl<'a> Session<'a> {
-    pub fn open(plan: &'a Plan, node: &'a Node, control: &'a Control) -> Self {
-        let lock = |device: &Device| {
-            GpuLock::take(plan, device)
-                .inspect_err(|why_not| control.stop_gpu(&device.selector, why_not))
-                .ok()
-        };
-        let locks =
-            plan.devices.iter().filter(|_| !plan.cases.is_empty()).filter_map(lock).collect();
-        Self { plan, node, control, watch: None, _locks: locks }
-    }
+/// The caller holds the GPUs' locks.
+pub(crate) fn test(target: &Target, plan: &Plan, control: &Control) -> Run {
+    let plan = &Plan { launch: target.setup.launch.clone(), ..plan.clone() };
+    let made = match &target.place {
+        Place::Here(stack) => return test_here(stack, plan, control),
+        Place::Image(image, inside) => launcher::test(target.name(), image, inside, plan, control),
+        Place::Sidecar(sidecar) => sidecar.test(plan, control),
+    };
+    control.advance(steps(plan, target));
+    made.unwrap_or_else(|why| plan.untested_run(target.name(), why))
+}
 
-    /// How far testing one stack will move the progress count.
-    pub(crate) fn steps(&self, cases: &[Case]) -> u64 {
-        let gpus = |case: &Case| match case {
-            Case::Nccl(_) => self.plan.devices.len(),
-            _ => self.plan.tested_alone().len(),
-        };
-        cases.iter().map(|case| supervisor::steps(case) * gpus(case) as u64).sum()
-    }
-
-    pub fn test(&self, stack: &Stack, cases: &[Case], site_tests: &[SiteTest]) -> Run {
-        let Self { plan, node, control, .. } = *self;
-        let mut seen = HashSet::new();
-        let mut cases = Vec::from_iter(cases.iter().filter(|&case| seen.insert(case)).cloned());
-        // A stage of start-up happens once in a process, so it cannot be measured later.
-        cases.sort_by_key(|case| {
-            let spec = case.spec();
-            if spec.subject == Subject::Startup { (false, spec.library) } else { (true, None) }
-        });
-        let (mut tasks, mut collectives) = (Vec::new(), Vec::new());
-        for case in cases {
-            match case {
-                Case::Nccl(collective) => collectives.push(collective),
-                case => tasks.push(Task::Case(case)),
-            }
+fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
+    let watch = start_watch(plan, control);
+    let mut cases = plan.cases_for(stack.name());
+    // A stage of start-up happens once in a process, so it cannot be measured later.
+    cases.sort_by_key(|case| {
+        let spec = case.spec();
+        if spec.subject == Subject::Startup { (false, spec.library) } else { (true, None) }
+    });
+    let (mut tasks, mut collectives) = (Vec::new(), Vec::new());
+    for case in cases {
+        match case {
+            Case::Nccl(collective) => collectives.push(collective),
+            case => tasks.push(Task::Case(case)),
         }
-        let runner = Runner { plan, stack, control };
-        let is_tested = |gpu| usize::from(gpu) < plan.tested_alone().len();
-        let mut report =
-            runner.round(|gpu| if is_tested(gpu) { tasks.clone() } else { Vec::new() });
-        report.absorb(group::run(&runner, &collectives));
-        if !report.has_inventory && !report.slow_files && !control.is_stopped() {
-            let mut inspector = runner.supervisor(Worker::Libraries, None);
-            inspector.load();
-            report.absorb(inspector.close());
-        }
-
-        let Snapshot { mapped, reported } = report.snapshot;
-        let driver = node.versions.get(gpuvitals_model::component::DRIVER).cloned();
-        let contents = stack.examine(&Loaded { mapped, reported, driver });
-        let mut run = Run {
-            stack: stack.name().to_owned(),
-            revision: Revision::current(),
-            partial: false,
-            versions: node.versions.clone().into_iter().chain(contents.versions).collect(),
-            libraries: contents.libraries,
-            gpus: plan.devices.iter().map(|device| self.describe(device)).collect(),
-            problems: [node.problems.clone(), contents.problems, report.problems].concat(),
-            results: report.results,
-        };
-        run.problems.extend(report.slow_files.then(|| slow_files(stack)));
-        blame::place_failures(&runner, &mut run);
-        SiteRunner { plan, stack, control, watch: self.watch.as_ref() }
-            .extend(&mut run, site_tests);
-        run.problems.extend(
-            plan.devices
-                .iter()
-                .filter_map(|device| child::stuck_on(&device.selector))
-                .map(stuck_worker),
-        );
-        for (gpu, device) in run.gpus.iter_mut().zip(&plan.devices) {
-            gpu.shared |= control.was_interrupted(&device.selector);
-        }
-        run.problems.extend(stragglers::find(&run));
-        run
+    }
+    let runner = Runner { plan, stack, control };
+    let is_tested = |gpu| usize::from(gpu) < plan.tested_alone().len();
+    let mut report = runner.round(|gpu| if is_tested(gpu) { tasks.clone() } else { Vec::new() });
+    report.absorb(group::run(&runner, &collectives));
+    if !report.has_inventory && !report.slow_files && !control.is_stopped() {
+        let mut inspector = runner.supervisor(Worker::Libraries, None);
+        inspector.load();
+        report.absorb(inspector.close());
     }
 
-    fn describe(&self, device: &Device) -> Gpu {
-        Gpu { shared: self.plan.force && device.busy().is_some(), ..device.gpu.clone() }
+    let Snapshot { mapped, reported } = report.snapshot;
+    let driver = plan.versions.get(gpuvitals_model::component::DRIVER).cloned();
+    let contents = stack.examine(&Loaded { mapped, reported, driver });
+    let describe = |device: &Device| Gpu {
+        shared: plan.force && device.busy().is_some(),
+        ..device.gpu.clone()
+    };
+    let mut run = Run {
+        stack: stack.name().to_owned(),
+        revision: Revision::current(),
+        partial: false,
+        versions: plan.versions.clone().into_iter().chain(contents.versions).collect(),
+        libraries: contents.libraries,
+        gpus: plan.devices.iter().map(describe).collect(),
+        problems: [plan.problems.clone(), contents.problems, report.problems].concat(),
+        results: report.results,
+    };
+    run.problems.extend(report.slow_files.then(|| slow_files(stack)));
+    blame::place_failures(&runner, &mut run);
+    for suite in plan.suites.iter().filter(|suite| suite.is_for(stack.name())) {
+        run.results.extend(job_time::estimates(suite, &run));
     }
+    SiteRunner { plan, stack, control, watch: watch.as_ref() }.extend(&mut run, &plan.site_tests);
+    let stuck = plan.devices.iter().filter_map(|device| child::stuck_on(&device.selector));
+    run.problems.extend(stuck.map(stuck_worker));
+    for (gpu, device) in run.gpus.iter_mut().zip(&plan.devices) {
+        gpu.shared |= control.was_interrupted(&device.selector);
+    }
+    run.problems.extend(stragglers::find(&run));
+    run
+}
+
+/// Without a watch no job would be noticed, so nothing is tested.
+fn start_watch(plan: &Plan, control: &Control) -> Option<Watch> {
+    let selectors: Vec<_> = plan.devices.iter().map(|device| device.selector.clone()).collect();
+    let stopper = control.clone();
+    let alarm = move |alarm| match alarm {
+        Alarm::Job { selector, busy } => {
+            stopper.stop_gpu(&selector, &format!("gave way to a job: the GPU is now {busy}"));
+        }
+        Alarm::Blind(_) => stopper.stop(&alarm.to_string()),
+    };
+    let is_needed = plan.yields && !selectors.is_empty() && !control.is_stopped();
+    let watch = is_needed.then(|| Watch::start(&plan.host, &selectors, alarm))?;
+    watch.inspect_err(|error| control.stop(&error.to_string())).ok()
 }
 
 fn slow_files(stack: &Stack) -> Problem {

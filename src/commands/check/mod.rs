@@ -51,9 +51,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let (mut plan, node) = args.tests.plan(args.stacks.resolve()?, Suite::Quick)?;
-    plan.site_tests = args.site.for_stacks(&plan.stacks)?;
-    let runs = with_progress(|control| gpuvitals_selftest::run(&plan, &node, control));
+    let stacks = args.stacks.resolve()?;
+    let (mut plan, node) = args.tests.plan(&stacks, Suite::Quick)?;
+    plan.site_tests = args.site.for_stacks(&stacks)?;
+    let runs = with_progress(|control| gpuvitals_selftest::run(&stacks, &plan, control));
     let verdict = Verdict::of(&runs, &node.concerns);
     let report = json::Report::new(&runs, &node, verdict);
     args.output.print(&report, |page| text::describe(page, &runs, &plan, &node, &report))?;

@@ -2,9 +2,10 @@
 
 use gpuvitals_standins::{Effect, Library, Rig, script::Listing};
 
-use super::{GEMM, Site};
+use super::{CONV, GEMM, Site};
 use crate::{
     frameworks::{IMPORT, SOUND, venv},
+    images::image,
     nccl::{self, ALL_REDUCE},
     support::daemon::{Daemon, wait_for, wait_until},
 };
@@ -50,4 +51,26 @@ fn a_job_on_one_gpu_stops_every_rank() {
     site.rig.edit(|script| script.gpus[2].run(99, 1 << 30, Listing::Compute));
     let results = wait_for("the run", || Some(site.server.results()).filter(|it| it.len() >= 4));
     assert!(results[..4].iter().all(|it| it["message"].to_string().contains("gave way to a job")));
+}
+
+#[test]
+fn a_replaced_image_is_an_upgrade_and_its_finding_says_what_a_recorded_job_loses() {
+    let site = Site::on(Rig::new(1));
+    site.rig.inject(Effect::Slower(2.0).on("conv").version("9.20"));
+    site.write(
+        "bert.toml",
+        &format!("cases = [{{ calls = 3, case = '{GEMM}' }}, {{ calls = 1, case = '{CONV}' }}]"),
+    );
+    let mut agent = site.agent("--suite bert.toml --baseline-runs 3");
+    let _agent = Daemon::start(
+        agent.env_remove("GPUVITALS_CASE").args(["--stack", &image(&site.rig, "train", "9.19.0")]),
+    );
+    wait_until("a baseline", || site.server.runs() >= 3);
+    image(&site.rig, "train", "9.20.0");
+    let summary = || Some(site.server.finding("slower")?["summary"].to_string());
+    let summary = wait_for("the finding", || summary().filter(|it| it.contains("job bert")));
+    assert!(
+        summary.contains("image train.sif+") && summary.contains("about 25.0% longer"),
+        "{summary}"
+    );
 }

@@ -151,6 +151,7 @@ fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Fi
     let message = worst.fault.iter().filter(|fault| !fault.message.is_empty());
     let reported = message.map(|fault| format!("As a node reported it: {}", fault.message));
     let notes = worst.notes.iter().cloned().chain(reported).collect();
+    let job_costs = String::from_iter(wording::job_costs(&cases));
     let mut finding = Finding {
         changes: BTreeSet::from_iter(claims.iter().flat_map(|it| &it.changes))
             .into_iter()
@@ -183,7 +184,7 @@ fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Fi
         nodes,
         ..Finding::new(id, cause, worst.kind, status)
     };
-    finding.summary = wording::summary(&finding, worst);
+    finding.summary = wording::summary(&finding, worst) + &job_costs;
     finding.advice = wording::advice(&finding, worst);
     finding
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuvitals_model::{
     Blame, component,
-    finding::{Finding, Kind, Standing},
+    finding::{CaseEffect, Finding, Kind, Standing},
     text::count,
 };
 
@@ -76,6 +76,17 @@ pub(super) fn summary(finding: &Finding, worst: &Claim) -> String {
         Culprit::Rack(rack) => format!("rack {rack}: {harm}, on {nodes}"),
         Culprit::Unknown => format!("{nodes} at once: {harm}"),
     }
+}
+
+/// What it costs the recorded jobs whose estimated time it has moved.
+pub(super) fn job_costs(cases: &[CaseEffect]) -> impl Iterator<Item = String> {
+    cases.iter().filter_map(|it| {
+        Some(format!(
+            "; job {} spends about {:.1}% longer in the libraries",
+            it.case.job()?,
+            it.effect_pct?
+        ))
+    })
 }
 
 pub(super) fn advice(finding: &Finding, worst: &Claim) -> String {

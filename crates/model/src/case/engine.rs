@@ -13,7 +13,7 @@ pub enum EngineChoice {
     First,
     /// Each in turn, checked but not timed.
     All,
-    /// An engine and its settings, joined by `_`. Settings at the end may be left out.
+    /// An engine and its settings, joined by `_`. Any of the settings may be left out.
     Named(Arc<str>),
 }
 
@@ -22,7 +22,10 @@ impl EngineChoice {
     pub fn allows(&self, id: impl FnOnce() -> String) -> bool {
         match self {
             Self::First | Self::All => true,
-            Self::Named(name) => format!("{}_", id()).starts_with(&format!("{name}_")),
+            Self::Named(name) => {
+                let id = id();
+                name.split('_').all(|wanted| id.split('_').any(|part| part == wanted))
+            }
         }
     }
 }

@@ -164,6 +164,17 @@ impl CaseName {
         Self(text.into())
     }
 
+    /// For the estimate of a job's time in the libraries. The digest is of what it sums.
+    pub fn of_job(job: &str, digest: u32) -> Self {
+        Self::verbatim(&format!("job:{job}@{digest:08x}"))
+    }
+
+    /// The job whose time it estimates, if it does.
+    pub fn job(&self) -> Option<&str> {
+        let (job, digest) = self.strip_prefix("job:")?.rsplit_once('@')?;
+        (digest.len() == 8 && u32::from_str_radix(digest, 16).is_ok()).then_some(job)
+    }
+
     /// The built-in case of this name, if it is one.
     pub fn case(&self) -> Option<Case> {
         Case::parse(&self.0).ok()
@@ -179,6 +190,8 @@ impl CaseName {
     pub fn exercises(&self, component: &str) -> Option<bool> {
         if let Some(own) = self.strip_prefix("site:") {
             return Some(own.split_once('/').is_some_and(|(test, _)| test == component));
+        } else if self.job().is_some() {
+            return Some(false);
         }
         let Spec { library, coverage, .. } = self.case()?.spec();
         let runs_it = library.is_some_and(|library| library.components().contains(&component));

@@ -34,6 +34,8 @@ gpuvitals_model::words! {
         Watch,
         /// Runs cases on one GPU with one stack.
         SelfTest,
+        /// Makes one run inside a container image.
+        Image,
     }
 }
 

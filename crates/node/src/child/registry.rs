@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::Role;
 
@@ -72,13 +72,14 @@ pub(super) struct Process {
     /// Never held across a wait, so that any thread can kill at any time.
     handle: Mutex<process::Child>,
     killed_at: OnceLock<Instant>,
+    ended: OnceLock<ExitStatus>,
 }
 
 impl Process {
     pub(super) fn register(handle: process::Child, role: Role, gpus: Vec<String>) -> Arc<Self> {
         let pid = handle.id();
-        let child =
-            Arc::new(Self { pid, role, gpus, handle: handle.into(), killed_at: OnceLock::new() });
+        let (killed_at, ended) = Default::default();
+        let child = Arc::new(Self { pid, role, gpus, handle: handle.into(), killed_at, ended });
         living().push(Arc::clone(&child));
         child
     }
@@ -86,17 +87,29 @@ impl Process {
     pub(super) fn kill(&self) {
         self.killed_at.get_or_init(Instant::now);
         let mut handle = self.handle();
-        // A framework starts compilers. Once the child is reaped, its id may be another's.
-        if matches!(handle.try_wait(), Ok(None)) {
-            kill_process_group(Pid::from_child(&handle), Signal::KILL).ok();
-        }
+        self.kill_group(&handle);
         // It fails only for a process that has gone already.
         handle.kill().ok();
     }
 
     pub(super) fn status(&self) -> Option<ExitStatus> {
-        // The wait fails when SIGCHLD is ignored and the kernel has reaped the child for us.
-        self.handle().try_wait().unwrap_or(Some(ExitStatus::default()))
+        let mut handle = self.handle();
+        if self.ended.get().is_none() {
+            let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            // The waits fail when SIGCHLD is ignored and the kernel has reaped the child for us.
+            if let Ok(exit) = waitid(WaitId::Pid(Pid::from_child(&handle)), peek) {
+                exit.map(|_| self.kill_group(&handle))?;
+            }
+        }
+        Some(*self.ended.get_or_init(|| handle.wait().unwrap_or_default()))
+    }
+
+    /// Frameworks start compilers, and launchers helpers. Once the child is reaped, its id may be
+    /// another's.
+    fn kill_group(&self, handle: &process::Child) {
+        if self.ended.get().is_none() {
+            kill_process_group(Pid::from_child(handle), Signal::KILL).ok();
+        }
     }
 
     pub(super) fn wait(&self, limit: Duration) -> Option<ExitStatus> {

@@ -6,6 +6,7 @@
 mod examine;
 mod host;
 mod image;
+mod launcher;
 mod layout;
 mod library;
 mod modules;
@@ -26,6 +27,7 @@ use std::{
 
 pub use examine::Loaded;
 use host::{Host, Variables};
+pub use launcher::{InImage, Launcher};
 use layout::Layout;
 pub use library::Lib;
 use library::{LibraryFile, Place};

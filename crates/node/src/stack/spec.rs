@@ -12,18 +12,22 @@ use serde::{
     de::{self, value::MapAccessDeserializer},
 };
 
-use super::{Host, Stack, StackError};
+use super::{Host, InImage, Launcher, Stack, StackError};
 use crate::child::Account;
 
 const SYSTEM: &str = "system";
+const LAUNCHER: &str = "launcher:";
 const LONGEST_NAME: usize = 64;
 
-/// `system`, `[NAME=]PATH[:PATH...]` or `NAME=module:a,b`, with variables of its own.
+/// `system`, `[NAME=]PATH[:PATH...]`, `NAME=module:a,b` or `NAME=launcher:COMMAND`, with variables
+/// of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StackSpec {
     name: String,
     pub(super) source: Source,
     pub(super) env: BTreeMap<String, String>,
+    /// With one, the source is inside its image, and `System` is what that image's jobs get.
+    launcher: Option<Launcher>,
     /// Who runs `module`, if not the caller.
     pub(super) loader: Option<Account>,
     /// A folder with the driver's libraries, if the loader would not find them.
@@ -68,11 +72,19 @@ impl StackSpec {
         &self.name
     }
 
+    /// For a stack in an image, which cannot be resolved from outside.
+    pub fn in_image(&self) -> Option<(&Launcher, InImage)> {
+        let paths =
+            if let Source::Paths(paths) = &self.source { paths.clone() } else { Vec::new() };
+        Some((self.launcher.as_ref()?, InImage { paths, env: self.env.clone() }))
+    }
+
     /// Whether the Python environment at `prefix` is, or holds, a folder that this stack names.
     pub fn names(&self, prefix: &Path) -> bool {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         match &self.source {
             Source::Paths(paths) => paths.iter().any(|path| real(path).starts_with(real(prefix))),
+            Source::System if self.launcher.is_some() => true,
             Source::System | Source::Modules(_) => {
                 ["/usr", "/usr/local"].map(Path::new).contains(&prefix)
             }
@@ -122,7 +134,21 @@ impl StackSpec {
     }
 
     fn named(name: String, source: Source) -> Self {
-        Self { name, source, env: BTreeMap::new(), loader: None, driver: None }
+        Self { name, source, env: BTreeMap::new(), launcher: None, loader: None, driver: None }
+    }
+
+    fn launched(name: Option<&str>, command: &str, source: Source) -> Result<Self, &'static str> {
+        let name =
+            name.ok_or("give it a name, as in train=launcher:apptainer exec --nv train.sif")?;
+        Ok(Self { launcher: Some(Launcher::parse(command)?), ..Self::new(Some(name), source)? })
+    }
+}
+
+/// Call it inside the image.
+impl From<InImage> for StackSpec {
+    fn from(InImage { paths, env }: InImage) -> Self {
+        let named = Source::paths(paths).and_then(|source| Self::new(None, source));
+        Self { env, ..named.unwrap_or_else(|_| Self::of_this_image()) }
     }
 }
 
@@ -180,12 +206,16 @@ impl FromStr for StackSpec {
     fn from_str(text: &str) -> Result<Self, SpecError> {
         // An `=` after a slash belongs to the path.
         let (name, source) = match text.split_once('=') {
-            Some((name, source)) if !name.contains('/') => (Some(name), source),
+            Some((name, source)) if !name.contains('/') && !name.starts_with(LAUNCHER) => {
+                (Some(name), source)
+            }
             _ => (None, text),
         };
-        Source::parse(source)
-            .and_then(|source| Self::new(name, source))
-            .map_err(|reason| SpecError { text: text.to_owned(), reason })
+        match source.strip_prefix(LAUNCHER) {
+            Some(command) => Self::launched(name, command, Source::System),
+            None => Source::parse(source).and_then(|source| Self::new(name, source)),
+        }
+        .map_err(|reason| SpecError { text: text.to_owned(), reason })
     }
 }
 
@@ -196,6 +226,7 @@ struct Table {
     name: Option<String>,
     paths: Option<Vec<PathBuf>>,
     modules: Option<Vec<String>>,
+    launcher: Option<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,
 }
@@ -204,6 +235,9 @@ impl Table {
     fn into_spec(self) -> Result<StackSpec, &'static str> {
         let source = match (self.paths, self.modules) {
             (Some(_), Some(_)) => return Err("give it paths or modules, not both"),
+            (_, Some(_)) if self.launcher.is_some() => {
+                return Err("give it a launcher or modules, not both");
+            }
             (Some(paths), None) => Source::paths(paths)?,
             (None, Some(modules)) => Source::modules(modules)?,
             (None, None) => Source::System,
@@ -215,7 +249,11 @@ impl Table {
         {
             return Err("env holds something that cannot be a variable");
         }
-        Ok(StackSpec { env: self.env, ..StackSpec::new(self.name.as_deref(), source)? })
+        let spec = match &self.launcher {
+            Some(command) => StackSpec::launched(self.name.as_deref(), command, source),
+            None => StackSpec::new(self.name.as_deref(), source),
+        };
+        Ok(StackSpec { env: self.env, ..spec? })
     }
 }
 
@@ -228,7 +266,7 @@ impl<'de> Deserialize<'de> for StackSpec {
             type Value = StackSpec;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a stack: \"NAME=PATH\", or a table of name, paths or modules, and env")
+                f.write_str("a stack: \"NAME=PATH\", or a table of name, paths or modules, launcher and env")
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<StackSpec, E> {

@@ -6,17 +6,18 @@
 mod differences;
 mod findings;
 
+use std::collections::BTreeMap;
+
 use gpuvitals_model::{
     Case, CaseName, Outcome, Run,
     case::{Library, Pace, Subject},
     component,
     finding::{Change, Finding, Kind},
 };
-use gpuvitals_node::{inventory::Node, stack::Stack};
 use serde::Serialize;
 
 use self::differences::{Harm, SCREENING_ROUNDS};
-use crate::{SiteTest, control::Control, plan::Plan, session::Session};
+use crate::{Control, Plan, SiteTest, Target, gpu_lock::GpuLock, session};
 
 const CONFIRMING_ROUNDS: usize = 3;
 /// Times on the host differ more between processes, so they get this many rounds more.
@@ -35,6 +36,17 @@ pub struct Comparison {
     pub not_compared: Vec<String>,
     /// The changes of which no case passed, so that nothing is known of them.
     pub untested: Vec<Change>,
+    /// For each suite with call counts whose timed cases passed on both.
+    pub jobs: Vec<JobTime>,
+}
+
+/// A job's estimated time in the libraries.
+#[derive(Clone, Debug, Serialize)]
+pub struct JobTime {
+    pub name: String,
+    pub old_seconds: f64,
+    pub new_seconds: f64,
+    pub change_pct: f64,
 }
 
 impl Comparison {
@@ -43,30 +55,35 @@ impl Comparison {
     }
 }
 
-/// The plan should test only its first GPU alone.
-pub fn compare(stacks: [&Stack; 2], plan: &Plan, node: &Node, control: &Control) -> Comparison {
-    let session = Session::open(plan, node, control);
+/// The plan should test only its first GPU alone, and its suites should be for every stack.
+pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparison {
+    let _locks = GpuLock::take_all(plan, control);
     let mut runs: [Vec<Run>; 2] = Default::default();
     let play = |runs: &mut [Vec<Run>; 2], rounds: &[&[Case]], site_tests: &[SiteTest]| {
-        control.expect(2 * rounds.iter().map(|cases| session.steps(cases)).sum::<u64>());
-        for cases in rounds.iter().filter(|cases| !cases.is_empty() || !site_tests.is_empty()) {
+        let rounds = rounds.iter().filter(|cases| !cases.is_empty() || !site_tests.is_empty());
+        let rounds = Vec::from_iter(rounds.map(|cases| narrowed(plan, cases, site_tests)));
+        control.expect(2 * rounds.iter().map(|it| session::steps(it, stacks[0])).sum::<u64>());
+        for round in rounds {
             for side in if runs[0].len().is_multiple_of(2) { [0, 1] } else { [1, 0] } {
-                runs[side].push(session.test(stacks[side], cases, site_tests));
+                runs[side].push(session::test(stacks[side], &round, control));
             }
         }
     };
-    // Compound cases and leak probes give no times, so once is enough.
-    let timed: Vec<_> = plan
-        .cases
-        .iter()
-        .filter(|case| !case.is_compound() && !matches!(case, Case::Leak(_)))
-        .cloned()
-        .collect();
+    // Where there are no times, once is enough.
+    let all = plan.cases_for(stacks[0].name());
+    let is_timed = |case: &&Case| {
+        !case.is_compound()
+            && !matches!(case, Case::Leak(_))
+            && plan.is_timed(stacks[0].name(), case)
+    };
+    let timed = Vec::from_iter(all.iter().filter(is_timed).cloned());
     let mut screening = [&timed[..]; SCREENING_ROUNDS];
-    screening[0] = &plan.cases;
+    screening[0] = &all;
     play(&mut runs, &screening, &plan.site_tests);
+    let jobs = take_job_times(&mut runs);
 
     let mut confirm = |rounds: usize, is_due: fn(&Harm) -> bool| {
+        take_job_times(&mut runs);
         let [old, new] = &runs;
         let mut harms = [differences::harms(old, new), differences::harms(new, old)].concat();
         harms.retain(is_due);
@@ -90,6 +107,7 @@ pub fn compare(stacks: [&Stack; 2], plan: &Plan, node: &Node, control: &Control)
         harm.kind == Kind::Slower && harm.case.as_ref().is_some_and(|case| case.pace() == Pace::Cpu)
     });
 
+    take_job_times(&mut runs);
     let [old, new] = &runs;
     let mut improvements = findings::of(new, old, |harm| harm.passes_elsewhere);
     improvements.retain(|finding| finding.kind != Kind::NumericsChanged);
@@ -110,7 +128,38 @@ pub fn compare(stacks: [&Stack; 2], plan: &Plan, node: &Node, control: &Control)
         improvements,
         compared,
         not_compared,
+        jobs,
     }
+}
+
+/// The plan with only these tests. A case of a suite stays in it, and so is run in the same way.
+fn narrowed(plan: &Plan, cases: &[Case], site_tests: &[SiteTest]) -> Plan {
+    let mut plan = Plan { site_tests: site_tests.into(), ..plan.clone() };
+    plan.suites.iter_mut().for_each(|suite| suite.entries.retain(|it| cases.contains(&it.case)));
+    let is_in_a_suite =
+        |case: &Case| plan.suites.iter().flat_map(|it| &it.entries).any(|it| it.case == *case);
+    let own = cases.iter().filter(|case| plan.cases.contains(case) || !is_in_a_suite(case));
+    Plan { cases: own.cloned().collect(), ..plan }
+}
+
+/// Takes the estimates out of the runs, since they are no cases, and gives their medians.
+fn take_job_times(runs: &mut [Vec<Run>; 2]) -> Vec<JobTime> {
+    let [old, new] = runs.each_mut().map(|runs| {
+        let mut times = BTreeMap::<_, Vec<f64>>::new();
+        for result in
+            runs.iter_mut().flat_map(|run| run.results.extract_if(.., |it| it.case.job().is_some()))
+        {
+            times.entry(result.case.clone()).or_default().extend(result.seconds());
+        }
+        times.values_mut().for_each(|times| times.sort_by(f64::total_cmp));
+        times
+    });
+    let job = |(case, old): (&CaseName, &Vec<f64>)| {
+        let [old_seconds, new_seconds] = [old, new.get(case)?].map(|times| times[times.len() / 2]);
+        let change_pct = (new_seconds / old_seconds - 1.0) * 100.0;
+        Some(JobTime { name: case.job()?.into(), old_seconds, new_seconds, change_pct })
+    };
+    old.iter().filter_map(job).collect()
 }
 
 fn framework(case: &Case) -> Option<Library> {

@@ -20,6 +20,8 @@ const MOST_RESTARTS: u32 = 8;
 /// Bounds the memory that waiting plans hold.
 const PLANNED_TOGETHER: usize = 96;
 const MOST_PLANNING_THREADS: usize = 8;
+/// As many engines as PyTorch tries.
+const AUTOTUNED: usize = 10;
 
 impl Supervisor<'_> {
     pub(super) fn sweep(&mut self, sweep: &Sweep) -> Vec<CaseResult> {
@@ -27,18 +29,43 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn every_engine(&mut self, case: &Case) -> Vec<CaseResult> {
-        let ids = match self.ask_of(case.spec().library, &Request::ListEngines(case.clone())) {
-            Ok(Reply::Engines(ids)) => ids,
-            Ok(_) => Err(unexpected_reply()),
-            Err(outcome) => Err(outcome),
-        };
-        let on = |id: String| case.on_engine(&EngineChoice::Named(id.into()));
-        match ids {
-            Ok(ids) => {
-                self.run_parts(case, &Vec::from_iter(ids.into_iter().filter_map(on)), "engines")
-            }
+        match self.on_offered_engines(case) {
+            Ok(parts) => self.run_parts(case, &parts, "engines"),
             Err(outcome) => vec![CaseResult::new(None, case.name(), outcome)],
         }
+    }
+
+    /// A job whose engine is no longer offered tunes again, and takes the fastest. One that fails
+    /// has no time, so it may be that one.
+    pub(super) fn autotune(&mut self, case: &Case, mode: Mode) -> Option<CaseResult> {
+        let mut fastest = None::<CaseResult>;
+        for part in self.on_offered_engines(case).ok()?.iter().take(AUTOTUNED) {
+            let mut result = CaseResult { case: case.name(), ..self.run(part, mode) };
+            let is_faster = fastest.as_ref().is_none_or(|it| result.seconds() < it.seconds());
+            match &mut result.outcome {
+                Outcome::Fail(failure) => {
+                    failure.message = format!("on {}, {}", part.engine(), failure.message);
+                    return Some(result);
+                }
+                Outcome::Pass if is_faster => fastest = Some(result),
+                _ => {}
+            }
+        }
+        // Between engines that are about as fast the choice varies, and these with it.
+        let (digest, memory_bytes, first_result_seconds) = Default::default();
+        Some(CaseResult { digest, memory_bytes, first_result_seconds, ..fastest? })
+    }
+
+    fn on_offered_engines(&mut self, case: &Case) -> Result<Vec<Case>, Outcome> {
+        let Reply::Engines(ids) =
+            self.ask_of(case.spec().library, &Request::ListEngines(case.clone()))?
+        else {
+            return Err(unexpected_reply());
+        };
+        Ok(ids?
+            .into_iter()
+            .filter_map(|id| case.on_engine(&EngineChoice::Named(id.into())))
+            .collect())
     }
 
     /// The result of the whole, followed by those of the parts that failed.

@@ -118,10 +118,22 @@ impl<'a> Supervisor<'a> {
                     self.share_memory().unwrap_or_else(|it| CaseResult::new(None, case.name(), it)),
                 ]
             }
-            _ => vec![self.run(case, Mode::Measured)],
+            _ => vec![self.run_as_planned(case)],
         };
         self.control.advance(steps(case));
         results
+    }
+
+    fn run_as_planned(&mut self, case: &Case) -> CaseResult {
+        let (plan, stack) = (self.plan, self.stack.name());
+        let mode = if plan.is_timed(stack, case) { Mode::Measured } else { Mode::Checked };
+        let result = self.run(case, mode);
+        match result.outcome {
+            Outcome::Unsupported(_) if plan.is_autotuned(stack, case) => {
+                self.autotune(case, mode).unwrap_or(result)
+            }
+            _ => result,
+        }
     }
 
     /// Has a second worker open the first one's memory.

@@ -1,5 +1,7 @@
-//! Whom workers run as. To load a stack is to run its code, and its files may be a user's, so an
-//! agent that is root gives each stack the least account that can read it.
+//! Whom workers run as. To load a stack is to run its code, and its files may be a user's, so root
+//! gives each stack the least account that can read it.
+
+mod account;
 
 use std::{
     env,
@@ -13,71 +15,93 @@ use std::{
     process::Command,
 };
 
-use gpuvitals_node::{
-    child::{Account, Launch, is_private},
-    stack::{Stack, StackError, StackSpec},
-};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
     process::geteuid,
 };
 use tempfile::TempDir;
 
-use super::{Settings, user_named};
+pub use self::account::{UnknownAccount, group_named, user_named};
+use crate::{
+    child::{Account, Launch, is_private},
+    host::Host,
+    stack::{Stack, StackError, StackSpec},
+};
 
 const NOBODY: Account = Account { uid: 65534, gid: 65534 };
 const ROOT: u32 = 0;
 const OWN_BINARY: &str = "/proc/self/exe";
 
+#[derive(Clone, Debug)]
+pub struct WorkerUser {
+    /// None lets root choose for each stack.
+    named: Option<Account>,
+    /// Holds a home for each account.
+    homes: PathBuf,
+    host: Host,
+}
+
 /// How to start one stack's workers, and what must last as long as they do.
-pub(super) struct WorkerSetup {
-    pub(super) launch: Launch,
+#[derive(Debug, Default)]
+pub struct WorkerSetup {
+    pub launch: Launch,
     _home: Option<TempDir>,
     _binary: Option<File>,
 }
 
-pub(super) fn can_become(account: Account) -> bool {
-    geteuid().is_root() || geteuid().as_raw() == account.uid
-}
-
-/// Module files are scripts, so they too are run unprivileged.
-pub(super) fn resolve(spec: &StackSpec, settings: &Settings) -> Result<Stack, StackError> {
-    settings.host.borrow_driver();
-    let account = geteuid().is_root().then(|| settings.worker.unwrap_or(NOBODY));
-    spec.clone().with_modules_loaded_by(account).with_driver_from(&settings.host).resolve()
-}
-
-/// The error says why the stack cannot be tested.
-pub(super) fn prepare(stack: &Stack, settings: &Settings) -> Result<WorkerSetup, String> {
-    let mut launch = settings.host.launch.clone();
-    let private = env::vars_os().map(|(name, _)| name).filter(|name| is_private(name));
-    launch.env.extend(private.map(|name| (name, "".into())));
-    let account = geteuid().is_root().then(|| choose(stack, settings)).transpose()?;
-    match account.filter(|account| account.uid != ROOT) {
-        None => Ok(WorkerSetup { launch, _home: None, _binary: None }),
-        Some(account) => furnish(launch, account, &settings.state_dir)
-            .map_err(|error| format!("workers cannot run as user {}: {error}", account.uid)),
+impl From<Launch> for WorkerSetup {
+    fn from(launch: Launch) -> Self {
+        Self { launch, ..Self::default() }
     }
 }
 
-fn choose(stack: &Stack, settings: &Settings) -> Result<Account, String> {
-    // Some distributions open the GPUs only to a group.
-    let devices = fs::metadata(settings.host.path("/dev/nvidiactl")).ok();
-    let group = devices.filter(|it| it.mode() & 0o006 != 0o006 && it.gid() != ROOT);
-    let with_gpus =
-        |it: Account| Account { gid: group.as_ref().map_or(it.gid, |it| it.gid()), ..it };
+impl WorkerUser {
+    pub fn new(named: Option<Account>, homes: PathBuf, host: Host) -> Result<Self, &'static str> {
+        let is_allowed = geteuid().is_root() || named.is_none_or(|it| it.uid == geteuid().as_raw());
+        is_allowed
+            .then_some(Self { named, homes, host })
+            .ok_or("only root can run workers as another user")
+    }
 
-    let paths: Vec<_> = stack.paths().filter_map(|path| path.canonicalize().ok()).collect();
-    let first = settings.worker.unwrap_or(with_gpus(NOBODY));
-    let Some(closed) = first_denied(first, "-r", &paths) else { return Ok(first) };
-    // The owner gains nothing from running code that nobody else could have put there.
-    let owner = (settings.worker.is_none().then(|| gatekeeper(&closed)).flatten())
-        .filter(|&uid| stack.paths().all(|path| is_only_changed_by(uid, path)))
-        .and_then(|uid| user_named(&uid.to_string()).ok().map(with_gpus))
-        .filter(|&owner| first_denied(owner, "-r", &paths).is_none());
-    owner.ok_or_else(|| {
-        format!("user {}, who runs the workers, cannot read {}", first.uid, closed.display())
-    })
+    /// Module files are scripts, so they too are run unprivileged.
+    pub fn resolve(&self, spec: &StackSpec) -> Result<Stack, StackError> {
+        self.host.borrow_driver();
+        let account = geteuid().is_root().then(|| self.named.unwrap_or(NOBODY));
+        spec.clone().with_modules_loaded_by(account).with_driver_from(&self.host).resolve()
+    }
+
+    /// For workers that read these paths. The error says why there can be none.
+    pub fn prepare(&self, paths: &[&Path]) -> Result<WorkerSetup, String> {
+        let mut launch = self.host.launch.clone();
+        let private = env::vars_os().map(|(name, _)| name).filter(|name| is_private(name));
+        launch.env.extend(private.map(|name| (name, "".into())));
+        let account = geteuid().is_root().then(|| self.choose(paths)).transpose()?;
+        match account.filter(|account| account.uid != ROOT) {
+            None => Ok(launch.into()),
+            Some(account) => furnish(launch, account, &self.homes)
+                .map_err(|error| format!("workers cannot run as user {}: {error}", account.uid)),
+        }
+    }
+
+    fn choose(&self, paths: &[&Path]) -> Result<Account, String> {
+        // Some distributions open the GPUs only to a group.
+        let devices = fs::metadata(self.host.path("/dev/nvidiactl")).ok();
+        let group = devices.filter(|it| it.mode() & 0o006 != 0o006 && it.gid() != ROOT);
+        let with_gpus =
+            |it: Account| Account { gid: group.as_ref().map_or(it.gid, |it| it.gid()), ..it };
+
+        let real = Vec::from_iter(paths.iter().filter_map(|path| path.canonicalize().ok()));
+        let first = self.named.unwrap_or(with_gpus(NOBODY));
+        let Some(closed) = first_denied(first, "-r", &real) else { return Ok(first) };
+        // The owner gains nothing from running code that nobody else could have put there.
+        let owner = (self.named.is_none().then(|| gatekeeper(&closed)).flatten())
+            .filter(|&uid| paths.iter().all(|path| is_only_changed_by(uid, path)))
+            .and_then(|uid| user_named(&uid.to_string()).ok().map(with_gpus))
+            .filter(|&owner| first_denied(owner, "-r", &real).is_none());
+        owner.ok_or_else(|| {
+            format!("user {}, who runs the workers, cannot read {}", first.uid, closed.display())
+        })
+    }
 }
 
 /// The owner of the outermost part of a path that is closed to others.
@@ -111,12 +135,12 @@ fn first_denied(account: Account, test: &str, paths: &[PathBuf]) -> Option<PathB
 }
 
 /// Gives the account a home for the driver's cache of compiled kernels, and a binary it may run.
-fn furnish(mut launch: Launch, account: Account, state_dir: &Path) -> io::Result<WorkerSetup> {
+fn furnish(mut launch: Launch, account: Account, homes: &Path) -> io::Result<WorkerSetup> {
     let hand_over = |folder: &Path| {
         fs::set_permissions(folder, Permissions::from_mode(0o700))?;
         chown(folder, Some(account.uid), Some(account.gid))
     };
-    let mut home = std::path::absolute(state_dir)?.join(format!("home-{}", account.uid));
+    let mut home = std::path::absolute(homes)?.join(format!("home-{}", account.uid));
     let is_usable = fs::create_dir_all(&home).and_then(|()| hand_over(&home)).is_ok()
         && first_denied(account, "-w", std::slice::from_ref(&home)).is_none();
     let _home = (!is_usable).then(|| TempDir::with_prefix("gpuvitals-")).transpose()?;

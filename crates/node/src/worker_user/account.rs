@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use gpuvitals_node::child::Account;
+use crate::child::{Account, withhold_secrets};
 
 #[derive(Debug, thiserror::Error)]
 #[error("there is no {kind} called {name:?}")]
@@ -36,11 +36,7 @@ fn entry(database: &str, key: &str) -> Option<Vec<String>> {
         let mut rows = table.lines().map(|row| Vec::from_iter(row.split(':').map(str::to_owned)));
         rows.find(|row| row[0] == key || row.get(2).is_some_and(|id| id == key))
     };
-    let ask = || {
-        gpuvitals_node::child::withhold_secrets(Command::new("getent").args([database, "--", key]))
-            .output()
-            .ok()
-    };
+    let ask = || withhold_secrets(Command::new("getent").args([database, "--", key])).output().ok();
     fs::read(format!("/etc/{database}")).ok().and_then(find).or_else(|| find(ask()?.stdout))
 }
 

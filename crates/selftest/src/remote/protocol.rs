@@ -1,4 +1,4 @@
-//! What an agent and a sidecar say to each other, in JSON lines. Both are copies of one binary.
+//! What is said to the binary in an image and by it, in JSON lines. Both ends are copies of one binary.
 
 use std::{
     collections::BTreeMap,
@@ -9,19 +9,25 @@ use std::{
 };
 
 use gpuvitals_model::Run;
-use gpuvitals_selftest::Control;
+use gpuvitals_node::stack::InImage;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::daemon::job::TestJob;
+use crate::{Control, Plan};
 
 const LONGEST_MESSAGE: u64 = 64 << 20;
 const WRITE_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
+    /// The first to a launcher's process. A sidecar takes none.
+    Open(InImage),
     Look,
     /// With the stops that came before it, so that no worker starts on a reserved GPU.
-    Test(Box<TestJob>, Stops),
+    Test {
+        stack: String,
+        plan: Box<Plan>,
+        stops: Stops,
+    },
     Stop(Stops),
 }
 
@@ -47,9 +53,9 @@ pub(super) struct Stops {
 }
 
 impl Stops {
-    pub(super) fn of(control: &Control, order: &TestJob) -> Self {
+    pub(super) fn of(control: &Control, plan: &Plan) -> Self {
         let whole = control.reason_to_stop(&[]);
-        let gpus = order.devices.iter().filter_map(|device| {
+        let gpus = plan.devices.iter().filter_map(|device| {
             let reason = control.reason_to_stop(std::slice::from_ref(&device.selector));
             Some((device.selector.clone(), reason.filter(|it| Some(it) != whole.as_ref())?))
         });
@@ -66,6 +72,7 @@ impl Stops {
 pub(super) struct Connection(UnixStream);
 
 pub(super) struct Listener<'a> {
+    pub(super) connection: &'a Connection,
     reader: BufReader<&'a UnixStream>,
     /// The start of a message that a timeout cut short.
     partial: Vec<u8>,
@@ -83,10 +90,10 @@ impl Connection {
     }
 
     pub(super) fn listen(&self) -> Listener<'_> {
-        Listener { reader: BufReader::new(&self.0), partial: Vec::new() }
+        Listener { connection: self, reader: BufReader::new(&self.0), partial: Vec::new() }
     }
 
-    /// Ends a wait in [`Listener::next`] on another thread.
+    /// Ends a wait in [`Listener::receive`] on another thread.
     pub(super) fn stop_listening(&self) {
         self.0.shutdown(Shutdown::Read).ok();
     }
@@ -94,7 +101,7 @@ impl Connection {
 
 impl Listener<'_> {
     /// None if the other side has kept quiet for so long.
-    pub(super) fn next<T: DeserializeOwned>(&mut self, wait: Duration) -> io::Result<Option<T>> {
+    pub(super) fn receive<T: DeserializeOwned>(&mut self, wait: Duration) -> io::Result<Option<T>> {
         self.reader.get_ref().set_read_timeout(Some(wait))?;
         let room = LONGEST_MESSAGE - self.partial.len() as u64;
         match self.reader.by_ref().take(room).read_until(b'\n', &mut self.partial) {

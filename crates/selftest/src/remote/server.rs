@@ -1,11 +1,14 @@
-//! The sidecar's end. Its workers run as it does: the container is what confines them.
+//! The end inside the image. Its workers run as it does: the container is what confines them.
 
 use std::{
     fs::{self, Permissions},
     io,
-    os::unix::{
-        fs::{FileTypeExt, PermissionsExt},
-        net::{UnixListener, UnixStream},
+    os::{
+        fd::AsFd,
+        unix::{
+            fs::{FileTypeExt, PermissionsExt},
+            net::{UnixListener, UnixStream},
+        },
     },
     path::{Path, PathBuf},
     sync::mpsc,
@@ -19,15 +22,15 @@ use gpuvitals_node::{
     host::{DriverLoad, Host},
     stack::{Stack, StackError, StackSpec},
 };
-use gpuvitals_selftest::Control;
 use rustix::fs::Access;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    ADVICE, LONGEST_SILENCE,
+    LONGEST_SILENCE, launcher,
     protocol::{Connection, Listener, Reply, Request, Stops},
+    sidecar,
 };
-use crate::daemon::job::{self, TestJob};
+use crate::{Control, Plan, Target, session};
 
 const SPEAK_EVERY: Duration = Duration::from_secs(1);
 
@@ -41,8 +44,8 @@ pub enum SidecarError {
     )]
     Empty(String),
     #[error(
-        "its container has no libcuda. Start it under NVIDIA's container runtime, or give it the \
-         node's driver with --host-mount"
+        "its container has no libcuda. Start it under NVIDIA's container runtime or with \
+         Apptainer's --nv, or give a sidecar the node's driver with --host-mount"
     )]
     NoDriver,
     #[error("the driver has been replaced, so its container restarts to get the new libraries")]
@@ -58,6 +61,11 @@ pub enum SidecarError {
 pub struct SidecarServer {
     listener: UnixListener,
     socket: PathBuf,
+    container: Container,
+}
+
+#[derive(Debug)]
+struct Container {
     spec: StackSpec,
     image: Option<String>,
     host: Host,
@@ -75,17 +83,9 @@ impl SidecarServer {
         image: Option<String>,
         host: Host,
     ) -> Result<Self, SidecarError> {
-        let host = Host { is_known_container: true, ..host };
-        let spec = spec.with_driver_from(&host);
-        let stack = spec.resolve()?;
-        if !stack.has_libraries_to_test() {
-            return Err(SidecarError::Empty(image.unwrap_or(format!("stack {}", spec.name()))));
-        } else if host.driver.is_none() && !stack.has_driver_library() {
-            return Err(SidecarError::NoDriver);
-        }
+        let container = Container::open(spec, image, host)?;
         let listener = bind(socket).map_err(|why| SidecarError::Socket(socket.into(), why))?;
-        let (driver_at_start, had_access) = (host.driver_load(), device_access(&host).is_ok());
-        Ok(Self { listener, socket: socket.into(), spec, image, host, driver_at_start, had_access })
+        Ok(Self { listener, socket: socket.into(), container })
     }
 
     /// Returns when the container must be started anew.
@@ -96,30 +96,70 @@ impl SidecarServer {
                 Ok(line) => line,
                 Err(error) => return SidecarError::Socket(self.socket.clone(), error),
             };
-            let mut requests = line.listen();
-            let Ok(Some(request)) = requests.next(LONGEST_SILENCE) else { continue };
-            let stack = self.stack();
-            let reply = match (&stack, request) {
-                (Err(why), _) => Reply::Cannot { message: why.to_string(), advice: ADVICE.into() },
-                (Ok(stack), Request::Test(order, stops)) => {
-                    let control = Control::default();
-                    stops.apply(&control);
-                    match attend(&line, requests, &control, || self.test(stack, &order, &control)) {
-                        Ok(run) => Reply::Done(run.into(), Stops::of(&control, &order)),
-                        Err(Problem { message, advice, .. }) => Reply::Cannot { message, advice },
-                    }
-                }
-                (Ok(stack), Request::Look | Request::Stop(_)) => {
-                    let image = self.image.as_deref().unwrap_or_default().as_bytes();
-                    Reply::Seen { fingerprint: xxh3_64_with_seed(image, stack.fingerprint()) }
-                }
-            };
-            // An agent that has gone will ask again.
-            line.send(&reply).ok();
-            if let Err(why @ (SidecarError::Outdated | SidecarError::Revoked)) = stack {
+            let answered = self.container.answer(line.listen(), sidecar::ADVICE);
+            if let Err(why @ (SidecarError::Outdated | SidecarError::Revoked)) = answered {
                 return why;
             }
         }
+    }
+}
+
+/// Makes one run for the process that started the launcher, whose socket is standard input.
+pub fn serve_image() -> io::Result<()> {
+    let line = Connection::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
+    line.send(&Reply::Working)?;
+    let mut requests = line.listen();
+    let Some(Request::Open(inside)) = requests.receive(LONGEST_SILENCE)? else {
+        return Err(io::Error::other("only gpuvitals itself can run this command"));
+    };
+    match Container::open(inside.into(), None, Host::current()) {
+        Ok(container) => container.answer(requests, launcher::ADVICE).map_err(io::Error::other),
+        Err(why) => {
+            requests.receive::<Request>(LONGEST_SILENCE)?;
+            line.send(&Reply::Cannot { message: why.to_string(), advice: launcher::ADVICE.into() })
+        }
+    }
+}
+
+impl Container {
+    fn open(spec: StackSpec, image: Option<String>, host: Host) -> Result<Self, SidecarError> {
+        let host = Host { is_known_container: true, ..host };
+        let spec = spec.with_driver_from(&host);
+        let stack = spec.resolve()?;
+        if !stack.has_libraries_to_test() {
+            return Err(SidecarError::Empty(image.unwrap_or(format!("stack {}", spec.name()))));
+        } else if host.driver.is_none() && !stack.has_driver_library() {
+            return Err(SidecarError::NoDriver);
+        }
+        let (driver_at_start, had_access) = (host.driver_load(), device_access(&host).is_ok());
+        Ok(Self { spec, image, host, driver_at_start, had_access })
+    }
+
+    /// Answers one request. The error, which the caller has been told, is about the stack.
+    fn answer(&self, mut requests: Listener<'_>, advice: &str) -> Result<(), SidecarError> {
+        let line = requests.connection;
+        let Ok(Some(request)) = requests.receive(LONGEST_SILENCE) else { return Ok(()) };
+        let found = self.stack();
+        let reply = match (&found, request) {
+            (Err(why), _) => Reply::Cannot { message: why.to_string(), advice: advice.into() },
+            (Ok(found), Request::Test { stack, plan, stops }) => {
+                let (control, plan) =
+                    (Control::default(), Plan { host: self.host.clone(), ..*plan });
+                stops.apply(&control);
+                let stack = found.clone().renamed(&stack);
+                match attend(requests, &control, || self.test(stack, &plan, &control)) {
+                    Ok(run) => Reply::Done(run.into(), Stops::of(&control, &plan)),
+                    Err(Problem { message, advice, .. }) => Reply::Cannot { message, advice },
+                }
+            }
+            (Ok(stack), Request::Look | Request::Open(_) | Request::Stop(_)) => {
+                let image = self.image.as_deref().unwrap_or_default().as_bytes();
+                Reply::Seen { fingerprint: xxh3_64_with_seed(image, stack.fingerprint()) }
+            }
+        };
+        // A caller that has gone will ask again.
+        line.send(&reply).ok();
+        found.map(drop)
     }
 
     /// Stale libraries would fail every case, and the new driver would get the blame.
@@ -137,12 +177,12 @@ impl SidecarServer {
         Ok(self.spec.resolve()?)
     }
 
-    fn test(&self, stack: &Stack, order: &TestJob, control: &Control) -> Result<Run, Problem> {
-        let stack = &stack.clone().renamed(&order.stack);
-        let mut run = job::while_unchanged(stack, || {
-            let run = order.run(stack, &self.host, &self.host.launch, control);
+    fn test(&self, stack: Stack, plan: &Plan, control: &Control) -> Result<Run, Problem> {
+        let target = Target::here(stack, self.host.launch.clone());
+        let mut run = target.while_unchanged(|| {
+            let run = session::test(&target, plan, control);
             child::dismiss(&[Role::SelfTest, Role::Watch]);
-            Ok(run)
+            run
         })?;
         run.versions.extend(self.image.clone().map(|image| (component::IMAGE.to_owned(), image)));
         Ok(run)
@@ -155,18 +195,13 @@ fn device_access(host: &Host) -> io::Result<()> {
 }
 
 /// While `work` lasts, takes the agent's stops and lets it know that we are still there.
-fn attend<T>(
-    line: &Connection,
-    mut requests: Listener<'_>,
-    control: &Control,
-    work: impl FnOnce() -> T,
-) -> T {
+fn attend<T>(mut requests: Listener<'_>, control: &Control, work: impl FnOnce() -> T) -> T {
     let (working, finished) = mpsc::channel::<()>();
-    let control = control.clone();
+    let (control, line) = (control.clone(), requests.connection);
     thread::scope(|scope| {
         scope.spawn(move || {
             while finished.try_recv() == Err(mpsc::TryRecvError::Empty) {
-                match requests.next(SPEAK_EVERY) {
+                match requests.receive(SPEAK_EVERY) {
                     Ok(Some(Request::Stop(stops))) => stops.apply(&control),
                     Ok(_) => drop(line.send(&Reply::Working)),
                     Err(_) if finished.try_recv() != Err(mpsc::TryRecvError::Empty) => {}

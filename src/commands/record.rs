@@ -1,0 +1,138 @@
+//! `record`: runs a job, and writes the library calls that it makes as a suite.
+
+use std::{
+    ffi::OsString,
+    fs::{File, Permissions},
+    io::{self, BufReader, Write},
+    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
+    path::{Path, PathBuf},
+    process::{self, Command, ExitStatus},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use gpuvitals_record::{LogFolder, Recording, Tally};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
+    iterator::{SignalsInfo, exfiltrator::WithOrigin},
+};
+use tempfile::NamedTempFile;
+
+use crate::{
+    exit::{self, Exit},
+    input::EncodingArgs,
+    settings::period,
+};
+
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "The job's output, signals and exit code are passed on. Test the suite with \
+    `gpuvitals check --suite FILE`."
+)]
+pub(crate) struct Args {
+    /// Where to write the suite
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// Write the suite after this long, and let the job run on
+    #[arg(long = "for", value_name = "DURATION", value_parser = period, conflicts_with = "logs")]
+    listen_for: Option<Duration>,
+    /// Read a saved log of cuBLASLt or cuDNN instead, or standard input with -. May be repeated
+    #[arg(long = "log", value_name = "FILE", num_args = 1.., conflicts_with = "command")]
+    logs: Vec<PathBuf>,
+    #[command(flatten)]
+    encoding: EncodingArgs,
+    /// The job
+    #[arg(value_name = "COMMAND", last = true, required_unless_present = "logs")]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
+    // Finding out after the job would waste it.
+    draft_for(&args.output)?;
+    let [program, arguments @ ..] = &args.command[..] else {
+        return write(&args.output, read_logs(args)?).map(|()| Exit::Fine);
+    };
+    let status = follow(Command::new(program).args(arguments), args)?;
+    if let Some(signal) = status.signal() {
+        signal_hook::low_level::emulate_default_handler(signal).ok();
+    }
+    process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+}
+
+fn read_logs(args: &Args) -> anyhow::Result<Tally> {
+    let mut tally = Tally::default();
+    for path in &args.logs {
+        let source = if path == "-" { "/dev/stdin".as_ref() } else { path.as_path() };
+        File::open(source)
+            .and_then(|file| tally.read(BufReader::new(args.encoding.decode(file))))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    Ok(tally)
+}
+
+/// Once the job has started, nothing that goes wrong here may disturb it.
+fn follow(command: &mut Command, args: &Args) -> anyhow::Result<ExitStatus> {
+    let mut logs = LogFolder::create()
+        .context("cannot keep the logs in TMPDIR, which must be a local folder")?;
+    logs.attach(command);
+    let mut job = command
+        .spawn()
+        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    // Only now, so that the job inherits the signals that were ignored, as under nohup.
+    let mut signals =
+        SignalsInfo::<WithOrigin>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let (start, mut tally) = (Instant::now(), Some(Tally::default()));
+    loop {
+        let status = job.try_wait()?;
+        // A terminal sends its keys' signals to the job too.
+        let sent = signals.pending().filter(|it| it.process.is_some() || it.signal == SIGHUP);
+        for signal in
+            sent.filter(|_| status.is_none()).filter_map(|it| Signal::from_named_raw(it.signal))
+        {
+            kill_process(Pid::from_child(&job), signal).ok();
+        }
+        logs.drain(tally.as_mut());
+        let is_over =
+            status.is_some() || args.listen_for.is_some_and(|limit| start.elapsed() >= limit);
+        if let Some(Err(error)) = tally.take_if(|_| is_over).map(|tally| write(&args.output, tally))
+        {
+            exit::report(&error);
+        }
+        match status {
+            Some(status) => return Ok(status),
+            None => thread::sleep(POLL),
+        }
+    }
+}
+
+fn write(output: &Path, tally: Tally) -> anyhow::Result<()> {
+    let recording = Recording::from(tally);
+    // The job's standard error may have been closed.
+    recording.notes().iter().for_each(|note| drop(writeln!(io::stderr(), "gpuvitals: {note}")));
+    if recording.suite.entries.is_empty() {
+        bail!(
+            "{} was not written, as no call was logged that a case can express. The logs must be plain text, \
+             and a job must run on this machine and see TMPDIR and the variables CUBLASLT_LOG_* and CUDNN_LOG*",
+            output.display()
+        );
+    }
+    let mut draft = draft_for(output)?;
+    (draft.write_all(recording.to_string().as_bytes()))
+        .and_then(|()| Ok(draft.persist(output).map(drop)?))
+        .with_context(|| format!("cannot write {}", output.display()))
+}
+
+/// Ranks that share one output each replace it whole.
+fn draft_for(output: &Path) -> anyhow::Result<NamedTempFile> {
+    let cannot = || format!("cannot write {}", output.display());
+    anyhow::ensure!(output.is_file() || !output.exists(), "{}: it is not a file", cannot());
+    let folder = std::path::absolute(output).with_context(cannot)?.with_file_name("");
+    tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+        .with_context(cannot)
+}
