@@ -124,6 +124,34 @@ fn a_report_comes_only_when_health_changes() {
 }
 
 #[test]
+fn a_report_names_each_board_even_one_that_no_longer_answers() {
+    let rig = Rig::new(2);
+    rig.edit(|script| script.gpus[0].serial = "0".into());
+    let mut agent = Agent::start(&rig);
+    let [bare, gpu] = &agent.after(0).report.unwrap().gpus[..] else { panic!() };
+    assert_eq!((bare.index, &bare.serial), (Some(0), &None));
+    assert_eq!(
+        (gpu.index, gpu.serial.as_deref(), gpu.part_number.as_deref(), gpu.module_slot),
+        (Some(1), Some("1650000000002"), Some("692-2G520-0200-000"), Some(2))
+    );
+
+    rig.edit(|script| script.gpus[1].set(Sensor::LifetimeCorrectedErrors, 900));
+    let quiet = agent.after(MINUTE);
+    assert!(quiet.report.is_none() && quiet.checkpoint.is_none());
+    rig.edit(|script| script.gpus[1].set(Sensor::LifetimeUncorrectedErrors, 3));
+    rig.edit(|script| script.gpus[1].set(Sensor::RemappedRows, 2));
+    let counters = agent.after(MINUTE).report.unwrap().gpus[1].counters;
+    assert_eq!(
+        (counters.ecc_corrected, counters.ecc_uncorrected, counters.remapped_rows),
+        (Some(900), Some(3), Some(2))
+    );
+
+    rig.edit(|script| script.gpus[1].nvml = GPU_IS_LOST);
+    let lost = &agent.restart(&rig).after(0).report.unwrap().gpus[1];
+    assert_eq!((&lost.serial, lost.counters.remapped_rows), (&gpu.serial, Some(2)));
+}
+
+#[test]
 fn heat_that_comes_and_goes_with_the_load_is_one_concern() {
     let rig = Rig::new(1);
     let mut agent = Agent::start(&rig);

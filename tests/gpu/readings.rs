@@ -56,6 +56,9 @@ impl Comparison<'_> {
         let mebibytes = |bytes: Option<u64>| bytes.map(|bytes| bytes >> 20);
         let (remap, pcie) = (gpu.row_remap.as_ref(), &gpu.pcie);
         self.text("product_name", Some(&gpu.model));
+        self.text("serial", gpu.serial.as_deref());
+        self.text("board_part_number", gpu.part_number.as_deref());
+        self.number("module_id", gpu.module_slot.or(Some(0)), 0.0);
         self.text("vbios_version", gpu.vbios.as_deref());
         self.text("gsp_firmware_version", gpu.gsp_firmware.as_deref());
         self.compare("pci/pci_bus_id", gpu.pci_address.clone(), |theirs, ours| {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Class, Versions};
+use crate::{Class, Gpu, Versions};
 
 crate::words! {
     /// Ordered from best to worst.
@@ -36,6 +36,10 @@ pub struct HealthReport {
     /// The node-wide components.
     pub versions: Versions,
     pub concerns: Vec<Concern>,
+    /// The physical GPUs, without temperatures. One that no longer answers is listed as last seen.
+    /// Corrected errors alone do not cause a new report, so their count may lag.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<Gpu>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

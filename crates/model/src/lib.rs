@@ -27,8 +27,8 @@ pub use record::{Body, CLOCK_TOLERANCE, EventKind, GpuEvent, Origin, Record, Rec
 pub use request::{RunRequest, Tests};
 pub use revision::{Revision, RevisionError};
 pub use run::{
-    Blame, CaseResult, Failure, Gpu, Library, Measure, Outcome, Problem, Run, Scope, Status,
-    SweepReport,
+    Blame, CaseResult, Failure, Gpu, GpuCounters, Library, Measure, Outcome, Problem, Run, Scope,
+    Status, SweepReport,
 };
 pub use suite::Suite;
 pub use verdict::Verdict;

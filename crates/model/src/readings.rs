@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Gpu, GpuCounters};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Readings {
     pub uuid: String,
@@ -11,6 +13,9 @@ pub struct Readings {
     pub index: u32,
     /// As in `0000:3b:00.0`.
     pub pci_address: Option<String>,
+    pub serial: Option<String>,
+    pub part_number: Option<String>,
+    pub module_slot: Option<u32>,
     pub vbios: Option<String>,
     pub gsp_firmware: Option<String>,
     pub persistence_mode: Option<bool>,
@@ -37,6 +42,31 @@ pub struct Readings {
     pub fabric: Option<Fabric>,
     /// What the driver itself says must be done before the GPU is used again.
     pub recovery: Option<Recovery>,
+}
+
+impl Readings {
+    /// What travels with runs and reports.
+    pub fn gpu(&self) -> Gpu {
+        let rows = |remap: &RowRemap| remap.corrected_rows.saturating_add(remap.uncorrected_rows);
+        Gpu {
+            uuid: self.uuid.clone(),
+            model: self.model.clone(),
+            pci_address: self.pci_address.clone(),
+            vbios: self.vbios.clone(),
+            memory_bytes: self.memory_total_bytes,
+            temperature_c: self.temperature_c.map(|degrees| degrees as f32),
+            shared: false,
+            index: Some(self.index),
+            serial: self.serial.clone(),
+            part_number: self.part_number.clone(),
+            module_slot: self.module_slot,
+            counters: GpuCounters {
+                ecc_corrected: self.ecc.lifetime_corrected,
+                ecc_uncorrected: self.ecc.lifetime_uncorrected,
+                remapped_rows: self.row_remap.as_ref().map(rows),
+            },
+        }
+    }
 }
 
 crate::words! {

@@ -28,7 +28,10 @@ impl Run {
     }
 }
 
-/// A GPU or a MIG slice. Imported history may leave the UUID or the model empty.
+/// A GPU or a MIG slice. Imported history may leave the UUID or the model empty. A slice has the
+/// place, the numbers and the counters of its GPU.
+///
+/// Some fields are left out when unknown, so it needs a format that names them: not postcard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     pub uuid: String,
@@ -39,6 +42,35 @@ pub struct Gpu {
     pub temperature_c: Option<f32>,
     /// Another process was on it during the run, so its times say nothing about the node.
     pub shared: bool,
+    /// As `nvidia-smi` numbers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
+    /// Of its board, which two GPUs may share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    /// Of its board.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_number: Option<String>,
+    /// Its place on a baseboard, from 1, which `nvidia-smi` calls the module id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module_slot: Option<u32>,
+    #[serde(default, skip_serializing_if = "GpuCounters::is_empty")]
+    pub counters: GpuCounters,
+}
+
+/// Memory errors over a GPU's lifetime. `None` means that it does not tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GpuCounters {
+    pub ecc_corrected: Option<u64>,
+    pub ecc_uncorrected: Option<u64>,
+    /// For corrected and uncorrected errors together.
+    pub remapped_rows: Option<u32>,
+}
+
+impl GpuCounters {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// A file that the loader really mapped.

@@ -49,7 +49,10 @@ impl<'a> Node<'a> {
                 vbios: Some(model.vbios.to_owned()),
                 memory_bytes: Some(model.memory_bytes),
                 temperature_c: Some((USUAL_DEGREES + 3.0 * noise.sibling()) as f32),
-                shared: false,
+                index: Some(slot.into()),
+                serial: Some(format!("SIM{}", &id[22..]).to_uppercase()),
+                module_slot: Some(u32::from(slot) + 1),
+                ..Gpu::default()
             };
             (gpu, model.slowness * noise.of_gpu())
         });

@@ -99,6 +99,7 @@ extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, handle: &mut Handle
 
 sensors! {
     nvmlDeviceGetMinorNumber() => Minor,
+    nvmlDeviceGetModuleId() => ModuleId,
     nvmlDeviceGetComputeMode() => ComputeMode,
     nvmlDeviceGetPersistenceMode() => PersistenceMode,
     nvmlDeviceGetTemperature(_sensor) => Temperature,
@@ -121,6 +122,12 @@ device_functions! {
     }
     fn nvmlDeviceGetName(gpu, _, buffer: *mut u8, length: u32) {
         write_text(&gpu.name, buffer, length)?;
+    }
+    fn nvmlDeviceGetSerial(gpu, _, buffer: *mut u8, length: u32) {
+        write_text(&gpu.serial, buffer, length)?;
+    }
+    fn nvmlDeviceGetBoardPartNumber(gpu, _, buffer: *mut u8, length: u32) {
+        write_text(&gpu.part_number, buffer, length)?;
     }
     fn nvmlDeviceGetVbiosVersion(gpu, _, buffer: *mut u8, length: u32) {
         write_text(&gpu.vbios, buffer, length)?;
@@ -154,7 +161,8 @@ device_functions! {
     }
     fn nvmlDeviceGetTotalEccErrors(gpu, _, uncorrected: u32, lifetime: u32, count: &mut u64) {
         *count = sense(gpu, match (uncorrected, lifetime) {
-            (0, _) => Sensor::CorrectedErrors,
+            (0, 0) => Sensor::CorrectedErrors,
+            (0, _) => Sensor::LifetimeCorrectedErrors,
             (_, 0) => Sensor::UncorrectedErrors,
             _ => Sensor::LifetimeUncorrectedErrors,
         })?;

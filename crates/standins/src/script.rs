@@ -43,6 +43,8 @@ pub struct Gpu {
     pub uuid: String,
     pub name: String,
     pub pci_bus: u32,
+    pub serial: String,
+    pub part_number: String,
     pub vbios: String,
     /// The driver's version unless given.
     pub gsp: Option<String>,
@@ -88,6 +90,7 @@ pub enum Listing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Sensor {
     Minor,
+    ModuleId,
     ComputeMode,
     PersistenceMode,
     Temperature,
@@ -100,6 +103,7 @@ pub enum Sensor {
     Utilization,
     CorrectedErrors,
     UncorrectedErrors,
+    LifetimeCorrectedErrors,
     LifetimeUncorrectedErrors,
     SramThresholdExceeded,
     RemappedRows,
@@ -154,6 +158,7 @@ impl Gpu {
             Utilization,
             CorrectedErrors,
             UncorrectedErrors,
+            LifetimeCorrectedErrors,
             LifetimeUncorrectedErrors,
             SramThresholdExceeded,
             RemappedRows,
@@ -164,6 +169,7 @@ impl Gpu {
         ];
         let others = [
             (Minor, index.into()),
+            (ModuleId, u64::from(index) + 1),
             (PersistenceMode, 1),
             (Temperature, 34),
             (SlowdownTemperature, 89),
@@ -181,6 +187,8 @@ impl Gpu {
             uuid: format!("GPU-00000000-0000-0000-0000-{:012x}", index + 1),
             name: "NVIDIA H100 80GB HBM3".into(),
             pci_bus: 0x18 + 0x10 * index,
+            serial: format!("16500000{:05}", index + 1),
+            part_number: "692-2G520-0200-000".into(),
             vbios: "96.00.99.00.01".into(),
             compute_capability: (9, 0),
             memory_bytes: 80 << 30,

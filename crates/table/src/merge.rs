@@ -94,7 +94,7 @@ fn weigh(row: &Record) -> usize {
     match &row.body {
         Body::Run(run) => run.results.iter().map(result).sum::<usize>() + run.libraries.len() * 256,
         Body::Event(event) => event.message.len(),
-        Body::Health(report) => report.concerns.len() * 256,
+        Body::Health(report) => (report.concerns.len() + report.gpus.len()) * 256,
     }
 }
 

@@ -82,12 +82,30 @@ impl Resolver {
     }
 
     pub(super) fn gpu(&mut self, old: &mut Gpu, new: Gpu) {
-        let Gpu { uuid: _, model, pci_address, vbios, memory_bytes, temperature_c, shared } = new;
+        let Gpu {
+            uuid: _,
+            model,
+            pci_address,
+            vbios,
+            memory_bytes,
+            temperature_c,
+            shared,
+            index,
+            serial,
+            part_number,
+            module_slot,
+            counters,
+        } = new;
         self.fill(&mut old.model, model);
         self.fill(&mut old.pci_address, pci_address);
         self.fill(&mut old.vbios, vbios);
         self.fill(&mut old.memory_bytes, memory_bytes);
         self.fill(&mut old.shared, shared);
+        self.fill(&mut old.index, index);
+        self.fill(&mut old.serial, serial);
+        self.fill(&mut old.part_number, part_number);
+        self.fill(&mut old.module_slot, module_slot);
+        self.fill(&mut old.counters, counters);
         // A GPU warms up from case to case, which is no disagreement.
         let hottest = |one: &Option<f32>, other: &Option<f32>| by_number(other, one);
         Self::new(self.prefer).fill_by(&mut old.temperature_c, temperature_c, hottest);

@@ -252,7 +252,8 @@ fn run_rows<'a>(run: &'a Run, mut shared: Cells<'a>) -> Vec<Cells<'a>> {
     }
 
     let fits_in_rows = |at: usize, gpu: &Gpu| {
-        (&gpu.pci_address, &gpu.vbios, gpu.memory_bytes) == (&None, &None, None)
+        let Gpu { uuid, model, temperature_c, shared, .. } = gpu.clone();
+        *gpu == Gpu { uuid, model, temperature_c, shared, ..Gpu::default() }
             && *gpu != Gpu::default()
             && run.results.iter().any(|result| result.gpu.map(usize::from) == Some(at))
     };

@@ -91,8 +91,12 @@ impl TryFrom<v1::GpuEvent> for GpuEvent {
 }
 
 impl From<&HealthReport> for v1::HealthReport {
-    fn from(HealthReport { versions, concerns }: &HealthReport) -> Self {
-        Self { versions: versions.clone(), concerns: concerns.iter().map(Into::into).collect() }
+    fn from(HealthReport { versions, concerns, gpus }: &HealthReport) -> Self {
+        Self {
+            versions: versions.clone(),
+            concerns: concerns.iter().map(Into::into).collect(),
+            gpus: gpus.iter().map(Into::into).collect(),
+        }
     }
 }
 
@@ -103,6 +107,7 @@ impl TryFrom<v1::HealthReport> for HealthReport {
         Ok(Self {
             versions: field::versions(report.versions)?,
             concerns: field::list("concerns", report.concerns)?,
+            gpus: field::list("GPUs", report.gpus)?,
         })
     }
 }

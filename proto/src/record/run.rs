@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuvitals_model::{Gpu, Library, Problem, Revision, Run};
+use gpuvitals_model::{Gpu, GpuCounters, Library, Problem, Revision, Run};
 
 use super::results;
 use crate::{
@@ -79,9 +79,37 @@ impl TryFrom<v1::Library> for Library {
 
 impl From<&Gpu> for v1::Gpu {
     fn from(gpu: &Gpu) -> Self {
-        let Gpu { uuid, model, pci_address, vbios, memory_bytes, temperature_c, shared } =
-            gpu.clone();
-        Self { uuid, model, pci_address, vbios, memory_bytes, temperature_c, shared }
+        let Gpu {
+            uuid,
+            model,
+            pci_address,
+            vbios,
+            memory_bytes,
+            temperature_c,
+            shared,
+            index,
+            serial,
+            part_number,
+            module_slot,
+            counters,
+        } = gpu.clone();
+        let GpuCounters { ecc_corrected, ecc_uncorrected, remapped_rows } = counters;
+        Self {
+            uuid,
+            model,
+            pci_address,
+            vbios,
+            memory_bytes,
+            temperature_c,
+            shared,
+            index,
+            serial,
+            part_number,
+            module_slot,
+            ecc_corrected,
+            ecc_uncorrected,
+            remapped_rows,
+        }
     }
 }
 
@@ -100,6 +128,15 @@ impl TryFrom<v1::Gpu> for Gpu {
             memory_bytes: gpu.memory_bytes,
             temperature_c: gpu.temperature_c,
             shared: gpu.shared,
+            index: gpu.index,
+            serial: field::optional_name("serial number", gpu.serial)?,
+            part_number: field::optional_name("part number", gpu.part_number)?,
+            module_slot: gpu.module_slot,
+            counters: GpuCounters {
+                ecc_corrected: gpu.ecc_corrected,
+                ecc_uncorrected: gpu.ecc_uncorrected,
+                remapped_rows: gpu.remapped_rows,
+            },
         })
     }
 }

@@ -27,8 +27,8 @@ fn record(body: Body) -> Record {
     }
 }
 
-fn run(results: Vec<CaseResult>) -> Record {
-    let gpu = Gpu {
+fn gpu() -> Gpu {
+    Gpu {
         uuid: "GPU-1".into(),
         model: "H100".into(),
         pci_address: Some("0000:18:00.0".into()),
@@ -36,7 +36,20 @@ fn run(results: Vec<CaseResult>) -> Record {
         memory_bytes: Some(80 << 30),
         temperature_c: Some(41.5),
         shared: true,
-    };
+        index: Some(0),
+        serial: Some("1652923000417".into()),
+        part_number: Some("692-2G520-0200-000".into()),
+        module_slot: Some(7),
+        counters: gpuvitals_model::GpuCounters {
+            ecc_corrected: Some(1 << 40),
+            ecc_uncorrected: Some(0),
+            remapped_rows: None,
+        },
+    }
+}
+
+fn run(results: Vec<CaseResult>) -> Record {
+    let gpu = gpu();
     let (name, path) = ("libcudnn".into(), "/opt/libcudnn.so.9".into());
     let (message, advice) = ("mixed".into(), "reinstall".into());
     record(Body::Run(Run {
@@ -144,7 +157,9 @@ fn events_and_health_reports_come_back_as_they_went() {
         message: "a remap failed".into(),
         action: Action::Replace,
     }];
-    for body in [Body::Event(event), Body::Health(HealthReport { versions, concerns })] {
+    for body in
+        [Body::Event(event), Body::Health(HealthReport { versions, concerns, gpus: vec![gpu()] })]
+    {
         let record = record(body);
         assert_eq!(PackedRecord::pack(&record).unpack(), Ok(record));
     }

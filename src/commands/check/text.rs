@@ -46,6 +46,7 @@ pub(super) fn describe(
 
 pub(crate) fn describe_inventory(page: &mut Page, runs: &[Run], node: &Node) {
     describe_node(page, &node.devices, node);
+    describe_boards(page, node);
     for run in runs {
         describe_stack(page, run);
         if !run.libraries.is_empty() {
@@ -60,6 +61,31 @@ pub(crate) fn describe_inventory(page: &mut Page, runs: &[Run], node: &Node) {
             page.table(["LIBRARY", "VERSION", "PATH"], rows);
         }
         describe_problems(page, run, node);
+    }
+}
+
+/// What a repair ticket asks for.
+fn describe_boards(page: &mut Page, node: &Node) {
+    fn cell(value: Option<impl ToString>) -> String {
+        value.map_or_else(|| "-".into(), |value| value.to_string())
+    }
+    let rows = node.readings.iter().map(|readings| readings.gpu()).map(|gpu| {
+        [
+            cell(gpu.index),
+            cell(gpu.pci_address),
+            cell(gpu.module_slot),
+            cell(gpu.serial),
+            cell(gpu.part_number),
+            cell(gpu.counters.ecc_corrected),
+            cell(gpu.counters.ecc_uncorrected),
+            cell(gpu.counters.remapped_rows),
+        ]
+    });
+    if !node.readings.is_empty() {
+        page.table(
+            ["GPU", "PCI", "SLOT", "SERIAL", "PART", "CORRECTED", "UNCORRECTED", "REMAPPED"],
+            rows,
+        );
     }
 }
 

@@ -105,7 +105,7 @@ impl Dice {
 
     fn record(&mut self, node: &str) -> PackedRecord {
         let body = match self.0.random_range(0..8) {
-            0 => Body::Health(HealthReport { versions: self.versions(), concerns: Vec::new() }),
+            0 => Body::Health(HealthReport { versions: self.versions(), ..Default::default() }),
             1 => Body::Event(GpuEvent {
                 kind: self.of(&[EventKind::Xid, EventKind::Sxid]),
                 code: self.of(&[0, 79, u32::MAX]),

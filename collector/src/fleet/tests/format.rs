@@ -65,7 +65,7 @@ fn varied_records() -> Vec<Record> {
     records.push(record(
         "a",
         23,
-        Body::Health(HealthReport { versions: versions(), concerns: vec![concern] }),
+        Body::Health(HealthReport { versions: versions(), concerns: vec![concern], gpus: vec![] }),
     ));
 
     records

@@ -228,7 +228,7 @@ fn a_node_that_announces_a_driver_and_dies_before_its_first_run_counts() {
     report.time = Lab::time(9, 0);
     report.body = Body::Health(HealthReport {
         versions: [("driver".into(), "580".into())].into(),
-        concerns: vec![],
+        ..HealthReport::default()
     });
     collector.add(report);
     assert_eq!(

@@ -44,6 +44,7 @@ fn report(collector: &mut Collector, node: &str, time: Timestamp, driver: &str, 
     let report = HealthReport {
         versions: [("driver".into(), driver.into())].into(),
         concerns: remarks.iter().map(remark).collect(),
+        ..HealthReport::default()
     };
     let body = Body::Health(report);
     collector.add(Record {

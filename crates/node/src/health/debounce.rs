@@ -80,7 +80,8 @@ impl Debounce {
         }
         concerns
             .extend(self.symptoms.iter().filter(|it| it.is_confirmed).map(|it| it.concern.clone()));
-        self.report = Some(HealthReport { versions: node.versions.clone(), concerns });
+        self.report =
+            Some(HealthReport { versions: node.versions.clone(), concerns, gpus: vec![] });
     }
 }
 

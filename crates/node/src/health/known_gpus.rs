@@ -2,7 +2,7 @@
 //! single look could find.
 
 use gpuvitals_model::{
-    Class,
+    Class, Gpu,
     health::{Action, Concern, Health},
 };
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ pub(super) struct Member {
     pci_address: String,
     /// Reboots since it was last on the bus.
     boots_missed: u32,
+    /// For the repair of a GPU that no longer answers.
+    #[serde(default)]
+    last_seen: Option<Gpu>,
 }
 
 impl KnownGpus {
@@ -32,6 +35,15 @@ impl KnownGpus {
         self.0.iter().find(|member| member.pci_address == pci_address)
     }
 
+    /// The GPUs that answered, and then those that did not, as last seen.
+    pub(super) fn describe(&self, survey: &Survey) -> Vec<Gpu> {
+        let answered = &survey.node.readings;
+        let silent = (self.0.iter().filter(|it| answered.iter().all(|gpu| gpu.uuid != it.uuid)))
+            .filter(|member| !survey.withheld.contains(&member.pci_address))
+            .filter_map(|member| member.last_seen.clone());
+        answered.iter().map(|gpu| Gpu { temperature_c: None, ..gpu.gpu() }).chain(silent).collect()
+    }
+
     /// Takes in who is there, and gives a concern for each GPU that has vanished.
     pub(super) fn call(&mut self, survey: &Survey) -> Vec<Concern> {
         let is_on_bus = |member: &Member| survey.on_bus.contains(&member.pci_address);
@@ -41,7 +53,8 @@ impl KnownGpus {
         }
         let present = survey.node.readings.iter().filter_map(|gpu| {
             let (uuid, model) = (gpu.uuid.clone(), gpu.model.clone());
-            Some(Member { uuid, model, pci_address: gpu.pci_address.clone()?, boots_missed: 0 })
+            let (pci_address, last_seen) = (gpu.pci_address.clone()?, Some(lasting(&gpu.gpu())));
+            Some(Member { uuid, model, pci_address, boots_missed: 0, last_seen })
         });
         for member in present.filter(is_on_bus) {
             self.0.retain(|old| old.uuid != member.uuid && old.pci_address != member.pci_address);
@@ -72,4 +85,11 @@ impl Member {
             action,
         }
     }
+}
+
+/// Without what may change at every probe, and so is worth neither a report nor a write.
+pub(super) fn lasting(gpu: &Gpu) -> Gpu {
+    let mut gpu = Gpu { temperature_c: None, ..gpu.clone() };
+    gpu.counters.ecc_corrected = None;
+    gpu
 }

@@ -14,6 +14,7 @@ use gpuvitals_model::{
 use super::{
     checkpoint::{Checkpoint, Event},
     debounce::{Debounce, is_same},
+    known_gpus::lasting,
     log::KernelLog,
     log_unreadable, remark, rules,
 };
@@ -114,6 +115,7 @@ impl Monitor {
             .concerns
             .extend(reading.err().and_then(|error| log_unreadable(&error, &self.survey)));
         report.concerns.extend(self.own_concerns(now));
+        report.gpus = self.checkpoint.known_gpus.describe(&self.survey);
 
         let checkpoint =
             self.checkpoint.is_worth_storing_over(before).then(|| self.checkpoint.clone());
@@ -227,6 +229,8 @@ impl Monitor {
     fn if_changed(&mut self, report: HealthReport) -> Option<HealthReport> {
         let is_known = self.reported.as_ref().is_some_and(|old| {
             old.versions == report.versions
+                && (self.debounce.is_in_doubt()
+                    || old.gpus.iter().map(lasting).eq(report.gpus.iter().map(lasting)))
                 && old.concerns.len() == report.concerns.len()
                 && old.concerns.iter().zip(&report.concerns).all(|(old, new)| is_same(old, new))
         });

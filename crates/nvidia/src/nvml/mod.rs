@@ -6,7 +6,7 @@ mod usage;
 
 use std::{ffi::c_void, fs, mem::ManuallyDrop};
 
-use gpuvitals_model::{Gpu, knowledge::Capability};
+use gpuvitals_model::knowledge::Capability;
 use nvml_wrapper::{enum_wrappers::device as nv, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
@@ -155,15 +155,7 @@ impl Handle<'_> {
     fn as_device(&self, readings: &Readings) -> Device {
         let capability = self.device.cuda_compute_capability().ok();
         Device {
-            gpu: Gpu {
-                uuid: readings.uuid.clone(),
-                model: readings.model.clone(),
-                pci_address: readings.pci_address.clone(),
-                vbios: readings.vbios.clone(),
-                memory_bytes: readings.memory_total_bytes,
-                temperature_c: readings.temperature_c.map(|degrees| degrees as f32),
-                shared: false,
-            },
+            gpu: readings.gpu(),
             index: readings.index,
             minor: self.device.minor_number().ok(),
             selector: readings.uuid.clone(),

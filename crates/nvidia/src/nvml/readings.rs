@@ -70,6 +70,10 @@ impl Handle<'_> {
             index,
             pci_address: (gpu.pci_info().ok())
                 .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)),
+            serial: gpu.serial().ok().and_then(label),
+            part_number: gpu.board_part_number().ok().and_then(label),
+            // SAFETY: the function writes an unsigned int, which is 0 without a baseboard.
+            module_slot: unsafe { self.fill("nvmlDeviceGetModuleId", 0_u32) }.filter(|&id| id > 0),
             vbios: gpu.vbios_version().ok().and_then(version),
             gsp_firmware: gpu.gsp_firmware_version().ok().and_then(version),
             persistence_mode: gpu.is_in_persistent_mode().ok(),
@@ -199,4 +203,11 @@ impl Handle<'_> {
             _ => None,
         }
     }
+}
+
+/// A board without a number gives nothing, zeros or "N/A", and a damaged InfoROM gives anything.
+fn label(text: String) -> Option<String> {
+    let text = text.trim();
+    let is_printable = text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    (is_printable && text != "N/A" && text.bytes().any(|byte| byte != b'0')).then(|| text.into())
 }

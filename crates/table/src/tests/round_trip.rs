@@ -66,8 +66,11 @@ prop_compose! {
         vbios in option::of(text()),
         temperature_c in option::of(-5.0..99f32),
         shared in any::<bool>(),
+        serial in option::of(text()),
+        ecc_corrected in option::of(any::<u64>()),
     ) -> Gpu {
-        Gpu { uuid, model, vbios, temperature_c, shared, ..Gpu::default() }
+        let counters = gpuvitals_model::GpuCounters { ecc_corrected, ..Default::default() };
+        Gpu { uuid, model, vbios, temperature_c, shared, serial, counters, ..Gpu::default() }
     }
 }
 
@@ -110,7 +113,7 @@ prop_compose! {
         nanosecond in 0..1i128 << 62,
         origin in prop::sample::select(&[Origin::Agent, Origin::Import, Origin::Simulated][..]),
         body in prop_oneof![4 => run(), 2 => event(), 1 => versions().prop_map(|versions| {
-            Body::Health(HealthReport { versions, concerns: vec![] })
+            Body::Health(HealthReport { versions, ..HealthReport::default() })
         })],
     ) -> Record {
         let time = Timestamp::from_nanosecond(nanosecond).unwrap();
