@@ -4,7 +4,8 @@
 usage: pip install nvidia-cuda-nvrtc-cu11==11.8.89 && scripts/build-ptx.py [--check]
 
 A driver refuses PTX newer than itself, so the output is marked with the instruction set of
-CUDA 11.0 and targets the oldest GPU that CUDA 12 supports.
+CUDA 11.0 and targets the oldest GPU that CUDA 12 supports. The hardware's kernels are also
+compiled for each later generation of tensor core.
 """
 
 import ctypes
@@ -14,7 +15,10 @@ import sys
 from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent.parent / "crates/nvidia/src/kernels"
-TARGET = b"--gpu-architecture=compute_50"
+# Each file of PTX, with its source and its compute capability.
+OUTPUTS = {"kernels.ptx": ("kernels.cu", 50)} | {
+    f"hardware-{target}.ptx": ("hardware.cu", target) for target in (50, 75, 80)
+}
 ISA = ".version 7.0"
 
 
@@ -33,22 +37,25 @@ def fetch(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode()
 
 
-def compile_to_ptx(source: bytes) -> str:
+def compile_to_ptx(name: str, target: int) -> str:
     nvrtc, program = load_nvrtc(), ctypes.c_void_p()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None)
-    if nvrtc.nvrtcCompileProgram(program, 2, (ctypes.c_char_p * 2)(TARGET, b"--std=c++17")):
+    source = (KERNELS / name).read_bytes()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name.encode(), 0, None, None)
+    flags = [f"--gpu-architecture=compute_{target}", "--std=c++17", f"-I{KERNELS}"]
+    if nvrtc.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*map(str.encode, flags))):
         sys.exit(fetch(nvrtc, program, "ProgramLog"))
     ptx = fetch(nvrtc, program, "PTX")
     body = re.sub(r"\.version \S+", ISA, ptx[ptx.index(".version") :], count=1)
-    return f"// Generated from kernels.cu by scripts/build-ptx.py.\n\n{body.strip()}\n"
+    return f"// Generated from {name} by scripts/build-ptx.py.\n\n{body.strip()}\n"
 
 
 def main() -> None:
-    ptx, shipped = compile_to_ptx((KERNELS / "kernels.cu").read_bytes()), KERNELS / "kernels.ptx"
-    if sys.argv[1:] != ["--check"]:
-        shipped.write_text(ptx)
-    elif shipped.read_text() != ptx:
-        sys.exit(f"{shipped} is out of date: run scripts/build-ptx.py")
+    for output, (source, target) in OUTPUTS.items():
+        ptx, shipped = compile_to_ptx(source, target), KERNELS / output
+        if sys.argv[1:] != ["--check"]:
+            shipped.write_text(ptx)
+        elif shipped.read_text() != ptx:
+            sys.exit(f"{shipped} is out of date: run scripts/build-ptx.py")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 //! What `--suite` names: a built-in suite, or a file.
 
-use std::{io, path::PathBuf, str::FromStr};
+use std::{io, path::PathBuf, str::FromStr, time::Duration};
 
 use anyhow::{Context, bail};
-use gpuvitals_model::{Suite, SuiteFile};
+use gpuvitals_model::{Case, Suite, SuiteFile};
 use strum::VariantArray;
 
-use crate::input;
+use crate::{input, settings::period};
 
 #[derive(Clone, Debug)]
 pub(crate) enum SuiteName {
@@ -17,6 +17,28 @@ pub(crate) enum SuiteName {
 /// `[STACK:]FILE`.
 #[derive(Clone, Debug)]
 pub(crate) struct SuitePath(String);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct BurnInArgs {
+    /// How long burn-in loads the GPUs, up to 6h [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    duration: Option<Duration>,
+}
+
+impl BurnInArgs {
+    /// None unless burn-in is among the suites.
+    pub(crate) fn cases(&self, suites: &[SuiteName]) -> anyhow::Result<Option<Vec<Case>>> {
+        let is_named = suites.iter().any(|it| matches!(it, SuiteName::BuiltIn(Suite::BurnIn)));
+        match self.duration {
+            Some(_) if !is_named => bail!("--duration needs --suite burn-in"),
+            Some(duration) if duration > Suite::LONGEST_BURN_IN => {
+                bail!("a burn-in takes at most 6h")
+            }
+            Some(duration) => Ok(Some(Suite::burn_in(duration))),
+            None => Ok(is_named.then(|| Suite::BurnIn.cases(None))),
+        }
+    }
+}
 
 impl FromStr for SuiteName {
     type Err = String;

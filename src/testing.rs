@@ -16,7 +16,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::{
     settings::{period, text_or_table, variable},
-    suites::SuiteName,
+    suites::{BurnInArgs, SuiteName},
 };
 
 #[derive(Debug, clap::Args)]
@@ -35,14 +35,17 @@ pub(crate) struct TestArgs {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CaseArgs {
-    /// quick, standard, deep, or a file such as `record` writes. May be repeated. STACK:FILE adds
+    /// quick, standard, deep, burn-in, or a file such as `record` writes. May be repeated. STACK:FILE adds
     /// the file to one stack's tests
     #[arg(long, value_name = "SUITE")]
     suite: Vec<SuiteName>,
 
-    /// Runs this in place of the suite, as in gemm:m=64,n=8,k=4096,type=bf16
+    /// Runs this in place of a built-in suite, as in gemm:m=64,n=8,k=4096,type=bf16
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<String>,
+
+    #[command(flatten)]
+    burn_in: BurnInArgs,
 
     /// Makes the suite's sweeps try other shapes
     #[arg(long)]
@@ -100,20 +103,18 @@ impl CaseArgs {
         default: Suite,
         stacks: &[&str],
     ) -> anyhow::Result<(Vec<Case>, Vec<SuiteFile>)> {
-        if !self.cases.is_empty() {
-            return Ok((
-                self.cases.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
-                Vec::new(),
-            ));
-        }
-        let (mut cases, mut files) = (Vec::new(), Vec::new());
+        let burn_in = self.burn_in.cases(&self.suite)?;
+        let (mut cases, mut files) = (burn_in.unwrap_or_default(), Vec::new());
         for name in &self.suite {
             match name {
+                SuiteName::BuiltIn(Suite::BurnIn) => {}
                 SuiteName::BuiltIn(suite) => cases.extend(suite.cases(self.seed)),
                 SuiteName::File(file) => files.push(file.read(stacks)?),
             }
         }
-        if cases.is_empty() && files.iter().all(|file| file.stack.is_some()) {
+        if !self.cases.is_empty() {
+            cases = self.cases.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+        } else if cases.is_empty() && files.iter().all(|file| file.stack.is_some()) {
             cases = default.cases(self.seed);
         }
         Ok((cases, files))

@@ -12,12 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use gpuvitals_record::{LogFolder, Recording, Tally};
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::{
-    consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
-    iterator::{SignalsInfo, exfiltrator::WithOrigin},
-};
+use gpuvitals_record::{LogFolder, Recording, Relay, Tally};
 use tempfile::NamedTempFile;
 
 use crate::{
@@ -67,9 +62,22 @@ fn read_logs(args: &Args) -> anyhow::Result<Tally> {
     let mut tally = Tally::default();
     for path in &args.logs {
         let source = if path == "-" { "/dev/stdin".as_ref() } else { path.as_path() };
-        File::open(source)
+        if source
+            .canonicalize()
+            .is_ok_and(|it| args.output.canonicalize().is_ok_and(|out| out == it))
+        {
+            bail!("--output would replace the log {}", path.display());
+        }
+        let is_a_log = File::open(source)
             .and_then(|file| tally.read(BufReader::new(args.encoding.decode(file))))
             .with_context(|| format!("cannot read {}", path.display()))?;
+        if !is_a_log {
+            bail!(
+                "{} has no line of cuBLASLt or cuDNN. Logs must be plain text. Leave out that of \
+                 cuBLAS itself: its products are in cuBLASLt's",
+                path.display()
+            );
+        }
     }
     Ok(tally)
 }
@@ -82,18 +90,12 @@ fn follow(command: &mut Command, args: &Args) -> anyhow::Result<ExitStatus> {
     let mut job = command
         .spawn()
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    // Only now, so that the job inherits the signals that were ignored, as under nohup.
-    let mut signals =
-        SignalsInfo::<WithOrigin>::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let mut relay = Relay::start().map_err(|error| exit::report(&error.into())).ok();
     let (start, mut tally) = (Instant::now(), Some(Tally::default()));
     loop {
         let status = job.try_wait()?;
-        // A terminal sends its keys' signals to the job too.
-        let sent = signals.pending().filter(|it| it.process.is_some() || it.signal == SIGHUP);
-        for signal in
-            sent.filter(|_| status.is_none()).filter_map(|it| Signal::from_named_raw(it.signal))
-        {
-            kill_process(Pid::from_child(&job), signal).ok();
+        if let (Some(relay), None) = (&mut relay, status) {
+            relay.pass_on(&job);
         }
         logs.drain(tally.as_mut());
         let is_over =

@@ -12,7 +12,10 @@ use gpuvitals_standins::{
     Rig,
 };
 
-use crate::support::checked::{CONV, Checked, GEMM, assert_says, check_with, command};
+use crate::support::{
+    checked::{CONV, Checked, GEMM, assert_says, check_with, command},
+    daemon::{Daemon, wait_until},
+};
 
 /// A launcher whose image is a file that names a folder of libraries. Gives the `--stack`.
 pub(crate) fn image(rig: &Rig, name: &str, cudnn: &str) -> String {
@@ -56,6 +59,23 @@ fn a_stack_in_an_image_is_checked_and_compared_with_its_own_libraries() {
 }
 
 #[test]
+fn a_hung_launcher_ends_with_a_check_that_is_killed() {
+    let rig = Rig::new(1);
+    let pid_file = rig.path().join("contexts/launcher");
+    let stack = launcher(
+        &rig,
+        "train",
+        &format!("sleep 0.2; echo $$ > {}; exec sleep 600", pid_file.display()),
+    );
+    let checking = Daemon::start(&mut command(&rig, &["check", "--stack", &stack], &[GEMM]));
+    let pid = || fs::read_to_string(&pid_file).ok().filter(|it| it.ends_with('\n'));
+    wait_until("the launcher", || pid().is_some());
+    checking.stop(rustix::process::Signal::KILL);
+    let stat = format!("/proc/{}/stat", pid().unwrap().trim());
+    wait_until("it to end", || fs::read_to_string(&stat).ok().is_none_or(|it| it.contains(") Z ")));
+}
+
+#[test]
 fn a_launcher_that_fails_or_hangs_is_no_verdict_and_leaves_nothing_running() {
     let rig = Rig::new(1);
     let pid_file = rig.path().join("contexts/helper");
@@ -71,7 +91,7 @@ fn a_launcher_that_fails_or_hangs_is_no_verdict_and_leaves_nothing_running() {
             check_with(&rig, &["--stack", &stack, "--load-timeout", "2s"], &[GEMM]).exits(3);
         assert_says(&checked.json["summary"], said);
         let stat = format!("/proc/{}/stat", fs::read_to_string(&pid_file).unwrap().trim());
-        crate::support::daemon::wait_until("its helper to end", || {
+        wait_until("its helper to end", || {
             fs::read_to_string(&stat).ok().is_none_or(|stat| stat.contains(") Z "))
         });
     }

@@ -18,6 +18,7 @@ mod engines;
 mod findings;
 mod frameworks;
 mod gpus;
+mod hardware;
 mod health;
 mod images;
 mod ingest;

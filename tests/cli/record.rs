@@ -1,9 +1,14 @@
 //! `record` around jobs that write what cuBLASLt would, and the suites that it makes.
 
-use std::{fs, os::unix::process::ExitStatusExt, path::Path, process::Command};
+use std::{
+    fs,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::Command,
+};
 
 use gpuvitals_standins::{
-    Effect::{Slower, WrongValue},
+    Effect::{Slower, Status, WrongValue},
     Library::{Cublas, Cudnn},
     Rig,
 };
@@ -71,6 +76,41 @@ fn a_signal_reaches_the_job_and_its_death_is_ours() {
     wait_until("the job", || folder.path().join("ready").exists());
     assert_eq!(recorder.stop(Signal::USR1).signal(), Some(15));
     assert!(suite(folder.path()).contains(&product(9)));
+}
+
+#[test]
+fn a_signal_to_the_whole_group_reaches_the_job_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = "trap 'echo TERM >> got' TERM; trap 'echo ALRM >> got; log 1; exit' ALRM; sleep 0.5
+        kill -TERM 0; sleep 1; kill -ALRM $PPID; while :; do sleep 0.05; done";
+    Ran::of(record(folder.path(), "", job).process_group(0)).succeeded();
+    assert_eq!(fs::read_to_string(folder.path().join("got")).unwrap(), "TERM\nALRM\n");
+}
+
+#[test]
+fn a_saved_log_that_cannot_be_read_is_not_passed_over_and_none_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    Ran::of(&mut record(
+        folder.path(),
+        "",
+        "log 1; log 2; tr '\\n' '\\r' < ${CUBLASLT_LOG_FILE%\\%i}$$ > a.log",
+    ))
+    .succeeded();
+    fs::write(folder.path().join("b.log.xz"), b"\xfd7zXZ\0\0").unwrap();
+    let read = |words: &str| Ran::of(gpuvitals(words.split(' ')).current_dir(folder.path()));
+    assert!(read("record -o a.toml --log a.log").stderr.contains("Recorded 2 calls"));
+    assert!(read("record -o b.toml --log a.log b.log.xz").stderr.contains("b.log.xz has no line"));
+    assert!(read("record -o a.log --log ./a.log").stderr.contains("would replace the log"));
+    assert!(!folder.path().join("b.toml").exists());
+}
+
+#[test]
+fn a_job_none_of_whose_cases_can_run_gets_no_verdict_beside_cases_that_pass() {
+    let rig = node(1);
+    fs::write(rig.path().join("job.toml"), format!("cases = [\"{}\"]", product(5))).unwrap();
+    rig.inject(Status(15).on("gemm:n=5"));
+    let checked = run(&rig, &format!("check --suite job.toml --case {}", product(4))).exits(3);
+    assert_says(&checked.json["summary"], "runs no case of the suite job");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod comparisons;
 #[path = "../cli/support/daemon.rs"]
 mod daemon;
 mod defects;
+mod hardware;
 mod machine;
 #[allow(dead_code)]
 #[path = "../cli/support/metrics.rs"]

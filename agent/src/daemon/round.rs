@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpuvitals_model::{Outcome, Problem, Run, Tests, Versions, device::Device};
+use gpuvitals_model::{Case, Outcome, Problem, Run, Tests, Versions, device::Device};
 use gpuvitals_node::{
     child::{self, Role},
     inventory::Node,
@@ -67,6 +67,10 @@ fn plan(settings: &Settings, tests: &Tests, devices: Vec<Device>, node: &Node) -
         Tests::Configured => {
             let Settings { cases, suites, site_tests, .. } = settings.clone();
             (plan.cases, plan.suites, plan.site_tests) = (cases, suites, site_tests);
+            // Only a scheduler can warn of a job before that needs memory.
+            let is_safe = |case: &Case| !case.takes_all_memory() || settings.reservations.are_set();
+            plan.cases.retain(is_safe);
+            plan.suites.iter_mut().for_each(|suite| suite.entries.retain(|it| is_safe(&it.case)));
         }
         Tests::Suite(suite) => plan.cases = suite.cases(None),
         Tests::Cases(cases) => plan.cases = cases.clone(),

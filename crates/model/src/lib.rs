@@ -28,8 +28,8 @@ pub use record::{Body, CLOCK_TOLERANCE, EventKind, GpuEvent, Origin, Record, Rec
 pub use request::{RunRequest, Tests};
 pub use revision::{Revision, RevisionError};
 pub use run::{
-    Blame, CaseResult, Failure, Gpu, Library, Measure, Outcome, Problem, Run, Scope, Status,
-    SweepReport,
+    Blame, CaseResult, Failure, Gpu, GpuCounters, Library, Measure, Outcome, Problem, Run, Scope,
+    Status, SweepReport,
 };
 pub use suite::Suite;
 pub use suite_file::{MOST_SUITE_CASES, SuiteEntry, SuiteError, SuiteFile};

@@ -1,29 +1,48 @@
 //! The built-in suites, from `suites.toml`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     Case,
-    case::{EngineChoice, Sweep},
+    case::{Burn, DataType, EngineChoice, Hardware, Load, Sweep},
 };
 
 crate::words! {
-    /// Each holds all of the one before.
+    /// Up to `Deep`, each holds all of the one before.
     pub enum Suite {
         /// For a job's prolog.
         Quick,
         Standard,
         /// Large tensors, limits and every engine, for a drained node.
         Deep,
+        /// Heat and changes of load, for a node that is new or repaired.
+        BurnIn,
     }
 }
 
 impl Suite {
+    pub const LONGEST_BURN_IN: Duration = Duration::from_hours(6);
+
+    /// Each type gets an equal share of the time, and so do the pulses. Memory and links are tested hot.
+    pub fn burn_in(duration: Duration) -> Vec<Case> {
+        let steady = Burn::TYPES.map(|data| (data, Load::Steady));
+        let loads = [&steady[..], &[(DataType::Bf16, Load::Pulsed)]].concat();
+        let seconds = (duration.as_secs() / loads.len() as u64).clamp(1, Burn::LONGEST_SECONDS);
+        let burns = loads.into_iter().map(|(data, load)| Case::Burn(Burn { data, seconds, load }));
+        let links =
+            Self::Standard.cases(None).into_iter().filter(|case| matches!(case, Case::Nccl(_)));
+        let [sm, memory] = [Hardware::Sm, Hardware::Memory].map(Case::Hardware);
+        [sm].into_iter().chain(burns).chain([memory]).chain(links).collect()
+    }
+
     /// A `seed` makes the sweeps ask about other shapes.
     pub fn cases(self, seed: Option<u64>) -> Vec<Case> {
         #[derive(serde::Deserialize)]
         struct Table {
             cases: Vec<Case>,
+        }
+        if self == Self::BurnIn {
+            return Self::burn_in(Duration::from_mins(10));
         }
         let tables: BTreeMap<Self, Table> =
             toml::from_str(include_str!("../tables/suites.toml")).expect("tests parse suites.toml");

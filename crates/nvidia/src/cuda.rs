@@ -118,6 +118,13 @@ impl Context {
         Current { cuda: self.cuda, raw: self.raw.expose_provenance() }
     }
 
+    pub(super) fn attribute(&self, attribute: c_int) -> Result<u64> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a live local.
+        unsafe { self.cuda.cuDeviceGetAttribute(&mut value, attribute, self.device) }
+            .map(|()| value as u64)
+    }
+
     /// Lets this context reach the memory of `peer` directly.
     pub fn reach(&self, peer: &Self) -> Result<()> {
         let mut linked = 0;

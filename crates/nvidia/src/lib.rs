@@ -26,8 +26,8 @@ pub use cuda::{Context, Driver};
 pub use cudnn::{Cudnn, CudnnLibrary, Execution, Graph, Network, Signals, Wanted};
 pub use error::{Error, Result};
 pub use kernels::{
-    Activation, Contraction, Expected, Finish, Kernels, Matrix, Pattern, Side, Softmax,
-    SoftmaxStage, Step, Sums, Tally, Tiling, Window, hash,
+    Activation, Contraction, Expected, Finish, Hardware, Kernels, LANES, Matrix, Pattern, Sequence,
+    Side, Softmax, SoftmaxStage, Step, Sums, Tally, Tiling, Unit, Window, hash,
 };
 pub use memory::{Buffer, Span};
 pub use nccl::{Communicator, NcclLibrary};

@@ -8,11 +8,13 @@ mod cublaslt;
 mod cudnn;
 mod folder;
 mod log;
+mod signals;
 mod suite;
 mod tally;
 #[cfg(test)]
 mod tests;
 
 pub use folder::LogFolder;
+pub use signals::Relay;
 pub use suite::Recording;
 pub use tally::Tally;

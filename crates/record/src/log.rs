@@ -21,13 +21,19 @@ pub(crate) struct Log {
     /// The start of a line whose end has not come.
     line: Vec<u8>,
     entry: Option<Entry>,
+    /// The last line ended with CR, so an LF that follows ends no other.
+    is_after_cr: bool,
+    has_a_library_line: bool,
 }
 
 impl Log {
     pub(crate) fn feed(&mut self, mut bytes: &[u8], tally: &mut Tally) {
-        while let Some(end) = memchr::memchr(b'\n', bytes) {
+        while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
             self.keep(&bytes[..end]);
-            self.end_line(tally);
+            let was_after_cr = std::mem::replace(&mut self.is_after_cr, bytes[end] == b'\r');
+            if !(was_after_cr && self.line.is_empty() && bytes[end] == b'\n') {
+                self.end_line(tally);
+            }
             bytes = &bytes[end + 1..];
         }
         self.keep(bytes);
@@ -43,8 +49,9 @@ impl Log {
             Some(String::from_utf8_lossy(&line[mark.find(line)? + mark.needle().len()..]))
         };
         if let Some(heading) = after(&MARKS[0]) {
-            self.entry = Entry::open(&heading);
+            (self.entry, self.has_a_library_line) = (Entry::open(&heading), true);
         } else if let Some(trace) = after(&MARKS[1]) {
+            self.has_a_library_line = true;
             if let Some((thread, call)) = cublaslt::read(&trace) {
                 tally.add(Caller::CublasLt(thread), call);
             }
@@ -60,15 +67,15 @@ impl Log {
 }
 
 impl Tally {
-    /// Takes in a whole saved log.
-    pub fn read(&mut self, mut saved: impl io::BufRead) -> io::Result<()> {
-        let mut log = Log::default();
+    /// Takes in a whole saved log. False if it holds something, and no line of either library.
+    pub fn read(&mut self, mut saved: impl io::BufRead) -> io::Result<bool> {
+        let (mut log, is_empty) = (Log::default(), saved.fill_buf()?.is_empty());
         while let chunk @ [_, ..] = saved.fill_buf()? {
             let length = chunk.len();
             log.feed(chunk, self);
             saved.consume(length);
         }
         log.end_line(self);
-        Ok(())
+        Ok(is_empty || log.has_a_library_line)
     }
 }

@@ -1,7 +1,10 @@
 //! Turns a plan into runs: locks the GPUs, runs the cases, and attributes the failures.
 
+use std::collections::HashSet;
+
 use gpuvitals_model::{
-    Case, Class, Gpu, Problem, Revision, Run, Scope, case::Subject, device::Device,
+    Case, Class, Gpu, Problem, Revision, Run, Scope, Status, SuiteFile, case::Subject,
+    device::Device,
 };
 use gpuvitals_node::{
     child::{self, Stuck},
@@ -100,6 +103,7 @@ fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
     run.problems.extend(report.slow_files.then(|| slow_files(stack)));
     blame::place_failures(&runner, &mut run);
     for suite in plan.suites.iter().filter(|suite| suite.is_for(stack.name())) {
+        run.problems.extend(declined(suite, &run));
         run.results.extend(job_time::estimates(suite, &run));
     }
     SiteRunner { plan, stack, control, watch: watch.as_ref() }.extend(&mut run, &plan.site_tests);
@@ -110,6 +114,20 @@ fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
     }
     run.problems.extend(stragglers::find(&run));
     run
+}
+
+/// Other cases that pass are no evidence for a job none of whose calls could be made.
+fn declined(suite: &SuiteFile, run: &Run) -> Option<Problem> {
+    let cases = HashSet::<_>::from_iter(suite.entries.iter().map(|entry| entry.case.name()));
+    let mut results = run.results.iter().filter(|result| cases.contains(&result.case)).peekable();
+    let why = results.peek()?.outcome.message()?.to_owned();
+    results.all(|result| result.outcome.status() == Status::Unsupported).then(|| Problem {
+        scope: Scope::Untested,
+        class: Class::Unknown,
+        message: format!("stack {} runs no case of the suite {}: {why}", run.stack, suite.name),
+        advice: "Give the suite only to the stack that its job uses, with --suite STACK:FILE."
+            .into(),
+    })
 }
 
 /// Without a watch no job would be noticed, so nothing is tested.

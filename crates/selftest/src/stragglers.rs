@@ -13,7 +13,7 @@ pub(crate) fn find(run: &Run) -> Vec<Problem> {
     let mut times: BTreeMap<(&str, &CaseName), Vec<(&str, f64)>> = BTreeMap::new();
     for result in run.results.iter().filter(|result| result.case.pace() != Pace::Cpu) {
         if let (Some(gpu), Some(seconds)) =
-            (run.gpu_of(result).filter(|gpu| !gpu.shared), result.seconds())
+            (run.gpu_of(result).filter(|gpu| !gpu.shared), result.cost())
         {
             times.entry((&gpu.model, &result.case)).or_default().push((&gpu.uuid, seconds));
         }

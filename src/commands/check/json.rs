@@ -8,7 +8,7 @@ use gpuvitals_model::{
 use gpuvitals_node::inventory::Node;
 use serde::Serialize;
 
-use super::{bus_bandwidth, known_limit};
+use super::{bus_bandwidth, known_limit, load::Load};
 
 #[derive(Serialize)]
 pub(crate) struct Inventory<'a> {
@@ -33,6 +33,9 @@ pub(super) struct Report<'a> {
     #[serde(flatten)]
     inventory: Inventory<'a>,
     results: Vec<Row<'a>>,
+    /// Of each GPU, after a burn-in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) load: Vec<Load>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +47,8 @@ struct Row<'a> {
     class: Option<Class>,
     message: Option<&'a str>,
     seconds: Option<f64>,
-    /// Of a site's case that gives one, or NCCL's bus bandwidth in GB/s.
+    /// Of a burn in operations a second, of memory in bytes a second, of a site's case that gives one,
+    /// or NCCL's bus bandwidth in GB/s.
     #[serde(skip_serializing_if = "Option::is_none")]
     throughput: Option<f64>,
     memory_bytes: Option<u64>,
@@ -89,6 +93,7 @@ impl<'a> Report<'a> {
     pub(super) fn new(runs: &'a [Run], node: &'a Node, verdict: Verdict) -> Self {
         Self {
             verdict,
+            load: Vec::new(),
             summary: Verdict::explain(runs, &node.concerns),
             inventory: Inventory::new(runs, node),
             results: runs

@@ -1,6 +1,7 @@
 //! `check`: tests this node now.
 
 mod json;
+mod load;
 mod text;
 
 use std::path::PathBuf;
@@ -52,11 +53,14 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let stacks = args.stacks.resolve()?;
-    let (mut plan, node) = args.tests.plan(&stacks, Suite::Quick)?;
+    let (mut plan, mut node) = args.tests.plan(&stacks, Suite::Quick)?;
     plan.site_tests = args.site.for_stacks(&stacks)?;
-    let runs = with_progress(|control| gpuvitals_selftest::run(&stacks, &plan, control));
+    let test = || with_progress(|control| gpuvitals_selftest::run(&stacks, &plan, control));
+    let burns = plan.cases.iter().any(|case| matches!(case, Case::Burn(_)));
+    let (runs, load) = if burns { load::watching(&mut node, test) } else { (test(), Vec::new()) };
     let verdict = Verdict::of(&runs, &node.concerns);
-    let report = json::Report::new(&runs, &node, verdict);
+    let mut report = json::Report::new(&runs, &node, verdict);
+    report.load = load;
     args.output.print(&report, |page| text::describe(page, &runs, &plan, &node, &report))?;
     if let Err(error) = hand_in(&runs, args) {
         eprintln!("warning: the run was not handed in: {}", printable(&error.to_string()));

@@ -2,7 +2,7 @@
 //! amiss, each cause once, and the verdict last.
 
 use gpuvitals_model::{
-    CaseResult, Outcome, Run, Scope, Status, Versions,
+    Case, CaseResult, Outcome, Run, Scope, Status, Versions,
     case::Subject,
     component,
     device::Device,
@@ -12,7 +12,7 @@ use gpuvitals_model::{
 use gpuvitals_node::inventory::Node;
 use gpuvitals_selftest::Plan;
 
-use super::{bus_bandwidth, json::Report, known_limit};
+use super::{bus_bandwidth, json::Report, known_limit, load};
 use crate::output::Page;
 
 /// How many cases are listed under one cause.
@@ -40,12 +40,16 @@ pub(super) fn describe(
         describe_shortfalls(page, run, &plan.devices);
         describe_problems(page, run, node);
     }
+    if !report.load.is_empty() {
+        load::describe(page, &report.load);
+    }
     page.line("");
     page.line(&report.summary);
 }
 
 pub(crate) fn describe_inventory(page: &mut Page, runs: &[Run], node: &Node) {
     describe_node(page, &node.devices, node);
+    describe_boards(page, node);
     for run in runs {
         describe_stack(page, run);
         if !run.libraries.is_empty() {
@@ -60,6 +64,31 @@ pub(crate) fn describe_inventory(page: &mut Page, runs: &[Run], node: &Node) {
             page.table(["LIBRARY", "VERSION", "PATH"], rows);
         }
         describe_problems(page, run, node);
+    }
+}
+
+/// What a repair ticket asks for.
+fn describe_boards(page: &mut Page, node: &Node) {
+    fn cell(value: Option<impl ToString>) -> String {
+        value.map_or_else(|| "-".into(), |value| value.to_string())
+    }
+    let rows = node.readings.iter().map(|readings| readings.gpu()).map(|gpu| {
+        [
+            cell(gpu.index),
+            cell(gpu.pci_address),
+            cell(gpu.module_slot),
+            cell(gpu.serial),
+            cell(gpu.part_number),
+            cell(gpu.counters.ecc_corrected),
+            cell(gpu.counters.ecc_uncorrected),
+            cell(gpu.counters.remapped_rows),
+        ]
+    });
+    if !node.readings.is_empty() {
+        page.table(
+            ["GPU", "PCI", "SLOT", "SERIAL", "PART", "CORRECTED", "UNCORRECTED", "REMAPPED"],
+            rows,
+        );
     }
 }
 
@@ -181,6 +210,16 @@ fn row(run: &Run, results: &[&CaseResult]) -> [String; 4] {
     }
     if let Some(bandwidth) = results.iter().find_map(|result| bus_bandwidth(run, result)) {
         word += &format!(", bus {:.1} GB/s", bandwidth / 1e9);
+    }
+    let unit = match results[0].case.case() {
+        Some(Case::Burn(_)) => Some("Top/s"),
+        Some(Case::Hardware(_)) => Some("TB/s"),
+        _ => None,
+    };
+    let rates =
+        Vec::from_iter(results.iter().filter_map(|it| Some(format!("{:.1}", 1e-12 / it.cost()?))));
+    if let Some(unit) = unit.filter(|_| !rates.is_empty()) {
+        word += &format!(", {} {unit}", rates.join(" "));
     }
     let is_startup = |result: &CaseResult| {
         result.case.case().is_some_and(|case| case.spec().subject == Subject::Startup)

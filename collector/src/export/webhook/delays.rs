@@ -1,4 +1,4 @@
-//! Notification that must wait, each finding on its own account.
+//! Notifications that must wait, each finding on its own account.
 
 use std::{
     collections::HashMap,

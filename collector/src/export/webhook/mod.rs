@@ -1,6 +1,6 @@
 //! Calls a webhook when a finding opens, is confirmed or recovers.
 //!
-//! There is no queue. The store delays what was last said of each finding, and whatever differs
+//! There is no queue. The store holds what was last said of each finding, and whatever differs
 //! from that is due, so neither an outage nor a restart loses or repeats anything. Of collectors
 //! that share a store, only the one that has the floor speaks. Only a crash between a call and its
 //! commit, or an answer that is lost, leads to a second call.

@@ -4,6 +4,7 @@
 //! canonical form: keys in a fixed order, defaults left out.
 
 mod attention;
+mod burn;
 mod conv;
 mod copy;
 mod data_type;
@@ -11,6 +12,7 @@ mod driver;
 mod engine;
 mod framework;
 mod gemm;
+mod hardware;
 mod keys;
 mod leak;
 mod nccl;
@@ -26,6 +28,7 @@ use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 pub use attention::{Attention, AttentionPass, HeadLayout, Mask, Scores};
+pub use burn::{Burn, Load};
 pub use conv::{Axis, Conv, ConvPass, Layout};
 pub use copy::{Route, Transfer};
 pub use data_type::{DataType, Values};
@@ -33,6 +36,7 @@ pub use driver::DriverPath;
 pub use engine::EngineChoice;
 pub use framework::{AttentionUse, Jax, Torch, Workload};
 pub use gemm::{Api, Epilogue, Gemm, Scale, Stored, Trans};
+pub use hardware::Hardware;
 use keys::{Fields, Keys};
 pub use leak::Leak;
 pub use nccl::{Collective, CollectiveOp, MOST_RANKS};
@@ -93,6 +97,8 @@ kinds! {
     Nccl(Collective),
     Torch(Torch),
     Jax(Jax),
+    Hardware(Hardware),
+    Burn(Burn),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -105,6 +111,11 @@ pub struct CaseError {
 impl Case {
     pub fn name(&self) -> CaseName {
         CaseName(self.to_string().into())
+    }
+
+    /// Whether a job that started meanwhile would find no memory.
+    pub fn takes_all_memory(&self) -> bool {
+        *self == Self::Hardware(Hardware::Memory)
     }
 
     fn parse(text: &str) -> Result<Self, String> {

@@ -14,7 +14,7 @@ use std::{
         },
     },
     path::{Path, PathBuf},
-    process::Command,
+    process::{self, Command},
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
@@ -39,6 +39,8 @@ pub struct Child<Request, Reply> {
     /// The start of a reply that a timeout cut short.
     line: Vec<u8>,
     output: mpsc::Receiver<String>,
+    /// Ends a program that would not notice that we have gone.
+    keeper: Option<process::Child>,
     types: PhantomData<fn(Request) -> Reply>,
 }
 
@@ -77,14 +79,16 @@ impl Killer {
 impl<Request: Serialize, Reply: DeserializeOwned> Child<Request, Reply> {
     pub fn spawn(role: Role, launch: &Launch) -> io::Result<Self> {
         let mut command = Command::new(launch.program.clone().map_or_else(own_binary, Ok)?);
-        command.arg0("gpuvitals").args(["child", role.into()]);
-        Self::spawn_program(command, role, launch)
+        launch.apply(command.arg0("gpuvitals").args(["child", role.into()]));
+        Self::start(command, role, launch.gpus())
     }
 
     /// For another program that speaks the same way.
     pub fn spawn_program(mut command: Command, role: Role, launch: &Launch) -> io::Result<Self> {
         launch.apply(&mut command);
-        Self::start(command, role, launch.gpus())
+        let mut child = Self::start(command, role, launch.gpus())?;
+        child.keeper = super::shell::keeper(child.pid().cast_signed(), launch).ok();
+        Ok(child)
     }
 
     fn start(mut command: Command, role: Role, gpus: Vec<String>) -> io::Result<Self> {
@@ -99,7 +103,8 @@ impl<Request: Serialize, Reply: DeserializeOwned> Child<Request, Reply> {
 
         let (sender, output) = mpsc::channel();
         let killer = Killer { process: Arc::clone(&process), socket: ours.into() };
-        let child = Self { killer, replies, line: Vec::new(), output, types: PhantomData };
+        let child =
+            Self { killer, replies, line: Vec::new(), output, keeper: None, types: PhantomData };
         thread::Builder::new().name("child-output".into()).spawn(move || {
             sender.send(tail(printed)).ok();
             process.wait(TIME_TO_DIE);
@@ -178,6 +183,7 @@ impl<Request: Serialize, Reply: DeserializeOwned> Child<Request, Reply> {
 impl<Request, Reply> Drop for Child<Request, Reply> {
     fn drop(&mut self) {
         self.killer.kill();
+        self.keeper.take().map(|mut keeper| keeper.wait());
     }
 }
 

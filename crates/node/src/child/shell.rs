@@ -14,8 +14,6 @@ use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
 use super::{Launch, Stat, TIME_TO_DIE};
 
-/// Leads the group, and kills it when a pipe closes that only the agent holds open.
-const KEEPER: &str = "read -r _; kill -9 0";
 const MOST_OUTPUT: u64 = 4 << 20;
 const LAST_WORDS: usize = 400;
 const POLL: Duration = Duration::from_millis(10);
@@ -41,17 +39,28 @@ pub enum Unfinished {
     Stopped(String),
 }
 
+fn shell(script: &str, launch: &Launch) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    launch.apply(shell.args(["-c", script]));
+    shell
+}
+
+/// Joins the group, or with 0 leads one, and kills it when a pipe closes that only we hold open.
+pub(super) fn keeper(group: i32, launch: &Launch) -> io::Result<Child> {
+    let mut keeper = shell("read -r _; kill -9 0", launch);
+    keeper
+        .process_group(group)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+}
+
 impl Running {
     pub fn start(command: &str, launch: &Launch) -> io::Result<Self> {
-        let shell = |script| {
-            let mut shell = Command::new("/bin/sh");
-            launch.apply(shell.args(["-c", script]));
-            shell
-        };
-        let keeper =
-            shell(KEEPER).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        let keeper = keeper(0, launch)?;
         let (id, mut group) = (keeper.id().cast_signed(), Group(vec![keeper]));
-        let mut child = (shell(command).process_group(id).stdin(Stdio::null()))
+        let mut child = (shell(command, launch).process_group(id).stdin(Stdio::null()))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()?;

@@ -4,21 +4,7 @@
 // That keeps the file valid C as well, so the stand-in driver runs this very code on the CPU.
 // After a change, run scripts/build-ptx.py.
 
-typedef unsigned long long u64;
-typedef long long i64;
-typedef unsigned int u32;
-
-#ifdef __CUDACC__
-#define KERNEL(name) extern "C" __global__ void name(const struct name##_job job)
-#define FUNCTION static __device__
-#define EACH(i, count) \
-    for (i64 i = blockIdx.x * (i64)blockDim.x + threadIdx.x; i < (count); i += gridDim.x * (i64)blockDim.x)
-FUNCTION u64 nanoseconds() {
-    u64 now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
-#endif
+#include "prelude.cu"
 
 enum { F64, F32, F16, BF16, FP8, I8, I32 };
 enum { LSTM, GRU, TANH };
@@ -29,14 +15,6 @@ typedef struct { char *at; i64 type, size; } Tensor;
 
 // Starts as zeros. `first` holds the complement of the least wrong index.
 typedef struct { u64 wrong, first, digest, worst_error, largest; } Tally;
-
-// SplitMix64.
-FUNCTION u64 hash(u64 seed, u64 index) {
-    u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15ull;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebull;
-    return z ^ (z >> 31);
-}
 
 FUNCTION u64 bits_at(Tensor t, i64 i) {
     return t.size == 8 ? ((u64 *)t.at)[i] : t.size == 4 ? ((u32 *)t.at)[i] : ((unsigned short *)t.at)[i];

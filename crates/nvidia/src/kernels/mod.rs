@@ -2,6 +2,7 @@
 
 mod attention;
 mod finish;
+mod hardware;
 mod jobs;
 mod pattern;
 
@@ -11,16 +12,20 @@ use gpuvitals_model::case::{Cell, DataType, Rnn};
 
 pub use attention::{Expected, Softmax, SoftmaxStage, Tiling};
 pub use finish::{Activation, Finish};
+pub use hardware::{Hardware, LANES, Sequence, Unit};
 pub use jobs::{Contraction, Matrix, Side, Window};
 pub use pattern::{Pattern, Sums, hash};
 
 use super::{Buffer, Context, Result, Span, cuda::Kernel};
 
-const PTX: &CStr =
-    match CStr::from_bytes_with_nul(concat!(include_str!("kernels.ptx"), "\0").as_bytes()) {
+const PTX: &CStr = ptx(concat!(include_str!("kernels.ptx"), "\0"));
+
+const fn ptx(text: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
         Ok(ptx) => ptx,
-        Err(_) => panic!("kernels.ptx holds a NUL"),
-    };
+        Err(_) => panic!("the PTX holds a NUL"),
+    }
+}
 
 /// Enough to fill any GPU. Beyond that, each thread takes several items.
 const MOST_THREADS: u64 = 1 << 20;

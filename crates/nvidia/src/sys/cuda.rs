@@ -11,6 +11,12 @@ pub(crate) const CUDA_ERROR_NO_DEVICE: c_int = 100;
 pub(crate) const CU_STREAM_CAPTURE_MODE_RELAXED: c_int = 2;
 pub(crate) const CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
 
+pub(crate) const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 16;
+pub(crate) const CU_DEVICE_ATTRIBUTE_INTEGRATED: c_int = 18;
+pub(crate) const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: c_int = 39;
+pub(crate) const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+pub(crate) const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
+
 pub(crate) const CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 pub(crate) const CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: c_int = 4;
 pub(crate) const CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: c_int = 5;
@@ -27,6 +33,7 @@ functions!(Functions {
     fn cuDeviceGet(device: *mut c_int, ordinal: c_int);
     fn cuDeviceGetUuid_v2(uuid: *mut [u8; 16], device: c_int);
     fn cuDeviceGetUuid(uuid: *mut [u8; 16], device: c_int);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: c_int);
     fn cuDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
     fn cuCtxSetCurrent(context: Handle);

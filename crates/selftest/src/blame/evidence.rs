@@ -146,7 +146,7 @@ impl Evidence {
                 (Gpu, "This GPU keeps failing while others of its model keep passing.")
             }
             WrongResult if uses_no_library && repeats && !self.siblings_fail => {
-                (Gpu, "A plain copy, with no library in it, failed twice.")
+                (Gpu, "A test with no library in it failed twice.")
             }
             _ if uses_no_library => (Unplaced, "It may be the GPU, its link or the host."),
             _ if self.siblings_fail => (Stack, "Other GPUs of this model fail it too."),

@@ -245,6 +245,7 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
         result.outcome == Outcome::Pass || result.outcome.failure().is_some_and(counts)
     };
     let (mut compared, mut unanswered) = (0, BTreeMap::<&str, usize>::new());
+    let mut failing = 0;
     let failed_shapes: BTreeSet<_> = old[0]
         .results
         .iter()
@@ -266,7 +267,11 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
                     .collect();
                 compared += sweep.shapes - not_run.len() as u64;
             }
-            (None, _) => compared += 1,
+            (None, _) => {
+                compared += 1;
+                failing +=
+                    usize::from([first, second].iter().all(|it| it.outcome != Outcome::Pass));
+            }
         }
     }
     for (_, only) in
@@ -286,8 +291,14 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
         .map(|(reason, cases)| format!("{}: {reason}", text::count(cases, "case")));
     let shared =
         is_shared(new).then(|| "all times, because another process was on the GPU".to_owned());
+    let failing = (failing > 0).then(|| {
+        format!(
+            "the times of {} that both stacks fail: `check` says how",
+            text::count(failing, "case")
+        )
+    });
     let compared = if was_cut_short(old) || was_cut_short(new) { 0 } else { compared };
-    (compared, obstacles.into_iter().chain(reasons).chain(shared).collect())
+    (compared, obstacles.into_iter().chain(reasons).chain(failing).chain(shared).collect())
 }
 
 /// A full or a sick GPU would fail any stack.

@@ -1,10 +1,12 @@
 //! How a worker runs each kind of test: one module for each.
 
 mod attention;
+mod burn;
 mod conv;
 mod copy;
 pub(crate) mod driver;
 mod gemm;
+mod hardware;
 mod leak;
 mod measure;
 pub(crate) mod nccl;
@@ -33,6 +35,8 @@ pub(crate) fn run(
         Case::Rnn(case) => rnn::run(handles, handles.cudnn()?, case, mode, result),
         Case::Attention(case) => attention::run(handles, handles.cudnn()?, case, mode, result),
         Case::Copy(case) => copy::run(handles, case, result),
+        Case::Hardware(part) => hardware::run(handles, *part, result),
+        Case::Burn(case) => burn::run(handles, handles.cublas()?, case, result),
         Case::Startup(stage) => startup::run(handles, *stage, result),
         Case::Leak(case) => leak::run(handles, case, result),
         Case::Driver(path) => driver::run(handles, *path, result),
@@ -67,6 +71,8 @@ fn graphs(handles: &Handles, case: &Case) -> Result<Vec<gpuvitals_nvidia::Wanted
         | Case::Copy(_)
         | Case::Startup(_)
         | Case::Leak(_)
+        | Case::Hardware(_)
+        | Case::Burn(_)
         | Case::Driver(_)
         | Case::Nccl(_)
         | Case::Torch(_)

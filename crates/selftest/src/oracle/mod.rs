@@ -9,6 +9,7 @@ mod epilogue;
 mod product;
 mod recurrent;
 mod reference;
+mod sm;
 
 use gpuvitals_model::case::DataType;
 use half::{bf16, f16};
@@ -16,6 +17,7 @@ use half::{bf16, f16};
 pub(super) use attention::AttentionOracle;
 pub(super) use product::{Inputs, ProductOracle};
 pub(super) use recurrent::RnnOracle;
+pub(super) use sm::warp_checksum;
 
 use gpuvitals_nvidia::{Context, Result, Span};
 

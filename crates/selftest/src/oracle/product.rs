@@ -39,6 +39,8 @@ pub(crate) struct ProductOracle<'a> {
     /// The unused elements that follow the summed axis in A and in B.
     depth_gaps: [u64; 2],
     values: Values,
+    /// Added to the inputs' seeds. While it is 0, digests compare between runs.
+    pub(crate) seed: u64,
 }
 
 impl<'a> ProductOracle<'a> {
@@ -53,6 +55,7 @@ impl<'a> ProductOracle<'a> {
             extras: Extras::of(gpu, gemm)?,
             depth_gaps: [gaps[0] * u64::from(trans.of_a()), gaps[1] * u64::from(!trans.of_b())],
             values: *values,
+            seed: 0,
         })
     }
 
@@ -73,6 +76,7 @@ impl<'a> ProductOracle<'a> {
             extras,
             depth_gaps: [0; 2],
             values: conv.values,
+            seed: 0,
         })
     }
 
@@ -228,7 +232,7 @@ impl<'a> ProductOracle<'a> {
             Inputs::Reals => {
                 // Keeps the longest sums within the range of f16.
                 let bound = if terms > 1 << 24 { 1.0 / 16.0 } else { 1.0 };
-                [1, 2].map(|seed| Pattern::uniform(seed, input, bound))
+                [1, 2].map(|seed| Pattern::uniform(self.seed.wrapping_add(seed), input, bound))
             }
             Inputs::Trits => {
                 let sparsity = sparsity(terms, exact_range(input, output, engine));
@@ -238,7 +242,8 @@ impl<'a> ProductOracle<'a> {
                 let sides = [(sparsity.div_ceil(2), a, size), (sparsity / 2, b, 1.0 / size)];
                 [0, 1].map(|at| {
                     let (sparsity, side, size) = sides[at];
-                    let trits = Pattern::trits(3 + at as u64, sparsity).times(size);
+                    let trits =
+                        Pattern::trits(self.seed.wrapping_add(3 + at as u64), sparsity).times(size);
                     if terms == depth && !engine.transforms {
                         trits.with_dense_ends(depth, side.depth_stride, self.depth_gaps[at])
                     } else {

@@ -72,7 +72,11 @@ impl Report {
 
 /// How far a case moves the progress count. A sweep's shapes are far quicker than timed cases.
 pub(crate) fn steps(case: &Case) -> u64 {
-    if let Case::Sweep(sweep) = case { sweep.shapes } else { 50 }
+    match case {
+        Case::Sweep(sweep) => sweep.shapes,
+        Case::Burn(burn) => 1000 * burn.seconds,
+        _ => 50,
+    }
 }
 
 impl<'a> Supervisor<'a> {
@@ -113,6 +117,10 @@ impl<'a> Supervisor<'a> {
                 self.run_parts(case, &Vec::from_iter(parts), "uses")
             }
             _ if case.is_compound() => self.every_engine(case),
+            _ if case.takes_all_memory() && self.device().is_some_and(|it| it.busy().is_some()) => {
+                let why = "it would leave no memory for the process that is on the GPU";
+                vec![CaseResult::new(None, case.name(), Outcome::Skipped(why.into()))]
+            }
             Case::Driver(DriverPath::Ipc) => {
                 vec![
                     self.share_memory().unwrap_or_else(|it| CaseResult::new(None, case.name(), it)),
@@ -136,9 +144,13 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn device(&self) -> Option<&'a Device> {
+        self.plan.devices.iter().find(|it| self.gpus.first() == Some(&it.selector))
+    }
+
     /// Has a second worker open the first one's memory.
     fn share_memory(&mut self) -> Result<CaseResult, Outcome> {
-        let device = self.plan.devices.iter().find(|it| self.gpus.first() == Some(&it.selector));
+        let device = self.device();
         if device.is_some_and(|it| it.compute_mode == ComputeMode::Exclusive) {
             return Err(Outcome::Skipped("the GPU takes one process at a time".into()));
         }

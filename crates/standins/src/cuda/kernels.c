@@ -1,4 +1,4 @@
-// What kernels.cu needs to compile as C. One thread does all the items of a launch.
+// What our kernels need to compile as C. One thread does all the items of a launch.
 
 #include <math.h>
 #include <string.h>
@@ -46,6 +46,15 @@ FUNCTION unsigned long long nanoseconds(void) {
     return now += 1ull << 40;
 }
 
+// An SM holds one warp.
+#define this_sm(thread) ((thread) / 32)
+#define SHARED static
+#define NEXT(counter) (*(counter))++
+#define __expf expf
+#define __sinf sinf
+#define __logf logf
+
+#include "hardware.cu"
 #include "kernels.cu"
 
 const struct kernel *standins_find_kernel(const char *name) {

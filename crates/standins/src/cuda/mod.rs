@@ -88,6 +88,12 @@ exports! {
         let whole = so_far.filter(|gpu| gpu.uuid.starts_with("GPU")).last();
         *uuid = uuid_bytes(&whole.ok_or(INVALID_DEVICE)?.uuid);
     }
+    fn cuDeviceGetAttribute(value: &mut i32, attribute: i32, ordinal: i32) {
+        let (major, minor) = device::described(&Script::load(), device_at(ordinal)?)?.compute_capability;
+        // Two SMs of one warp each, and memory of its own.
+        let values = [(16, 2), (39, 32), (18, 0), (75, major), (76, minor)];
+        *value = values.into_iter().find(|it| it.0 == attribute).ok_or(Error::Invalid)?.1;
+    }
     fn cuDeviceCanAccessPeer(can: &mut i32, ordinal: i32, peer: i32) {
         *can = (device_at(ordinal)? != device_at(peer)? && !Script::load().lacks_peer_links).into();
     }
