@@ -7,11 +7,12 @@ use gpuvitals_model::{
     knowledge::{Api, StatusCode, Xid},
 };
 
-use super::wording::Tone;
+use super::{origin::LoggedTime, wording::Tone};
 
 /// Enough for any paste, and a bound for a log without end.
 const MOST_VALUES: usize = 24;
 const MOST_READINGS: usize = 128;
+pub(super) const MOST_HOSTS: usize = 64;
 
 gpuvitals_model::words! {
     /// What rules can ask about. `tables/facts.toml` says how each is read, or `infer` works it out.
@@ -63,6 +64,11 @@ gpuvitals_model::words! {
         Python,
         Triton,
         AsyncAllocator,
+        SecureBoot,
+        /// GPU memory is shared through fabric handles, which need an IMEX channel.
+        FabricHandles,
+        /// Its value is the other end of a connection that failed.
+        Peer,
 
         // What was being done.
         Shape,
@@ -81,6 +87,8 @@ gpuvitals_model::words! {
         /// A step that had been completed.
         Progress,
         Forked,
+        /// The first call to CUDA, or a kernel module that is known to fail it.
+        CudaStart,
 
         // What happened.
         /// A library and a number.
@@ -102,6 +110,15 @@ gpuvitals_model::words! {
         /// Ranks or workers waited in vain.
         Stalled,
         ProgrammingError,
+        PeerLost,
+        /// Memory could not be locked for RDMA.
+        Memlock,
+        /// cuDNN could not plan a graph, such as attention.
+        NoPlan,
+        /// nvidia-smi has an error in place of a reading.
+        Unreadable,
+        /// The output of nvidia-smi, or of a test that passed.
+        Report,
 
         // Worked out from the others.
         OldDriver,
@@ -116,6 +133,8 @@ gpuvitals_model::words! {
         AgedBuild,
         BeforeAmpere,
         AmpereOrLater,
+        /// Every cuDNN 9 has attention for it.
+        AmpereToHopper,
         MemoryFull,
         MemoryFree,
         LongSequence,
@@ -136,6 +155,22 @@ pub(super) struct Quote {
     pub(super) position: u64,
     pub(super) line: u64,
     pub(super) text: String,
+    pub(super) origin: Origin,
+}
+
+/// Where and when a line, or one near it, was logged.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Origin {
+    /// With the line that names it.
+    pub(super) host: Option<(String, u64)>,
+    pub(super) time: Option<LoggedTime>,
+}
+
+pub(super) struct Host {
+    pub(super) name: String,
+    /// The first error that names it, or else the last line.
+    pub(super) line: u64,
+    pub(super) is_on_error: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -150,6 +185,8 @@ pub(super) struct Event {
     pub(super) kind: EventKind,
     pub(super) code: u32,
     pub(super) meaning: &'static Xid,
+    /// Only its number is given, and some events of that number are fatal.
+    pub(super) may_be_fatal: bool,
     pub(super) quote: Quote,
 }
 
@@ -172,6 +209,7 @@ pub(super) struct Facts {
     /// Where the wording of a rule stands, by the rule's index.
     pub(super) said: BTreeMap<usize, Quote>,
     pub(super) readings: Vec<Reading>,
+    pub(super) hosts: Vec<Host>,
 }
 
 impl Facts {
@@ -191,13 +229,26 @@ impl Facts {
         }
     }
 
+    pub(super) fn has_reading(&self, rules: &[usize], tone: Tone) -> bool {
+        self.readings.iter().any(|seen| seen.rules == rules && seen.tone == tone)
+    }
+
     pub(super) fn note_reading(&mut self, reading: Reading) {
-        let seen = &mut self.readings;
-        if seen.iter().all(|seen| (&seen.rules, seen.tone) != (&reading.rules, reading.tone)) {
-            if seen.len() == MOST_READINGS {
-                seen.remove(MOST_READINGS / 2);
-            }
-            seen.push(reading);
+        if self.readings.len() == MOST_READINGS {
+            self.readings.remove(MOST_READINGS / 2);
+        }
+        self.readings.push(reading);
+    }
+
+    pub(super) fn note_host(&mut self, host: Host) {
+        let hosts = &mut self.hosts;
+        let own = hosts.iter().position(|seen| seen.name == host.name);
+        if own.is_none() && hosts.len() < MOST_HOSTS {
+            hosts.push(host);
+        } else if let Some(at) = own.or_else(|| hosts.iter().rposition(|seen| !seen.is_on_error))
+            && !hosts[at].is_on_error
+        {
+            hosts[at] = host;
         }
     }
 
@@ -211,6 +262,11 @@ impl Facts {
 
     pub(super) fn first(&self, fact: Fact) -> Option<&Sighting> {
         self.all(fact).first()
+    }
+
+    /// The value that was read nearest to a quote.
+    pub(super) fn nearest(&self, fact: Fact, to: &Quote) -> Option<&Sighting> {
+        self.all(fact).iter().min_by_key(|seen| seen.distance(to))
     }
 
     pub(super) fn value(&self, fact: Fact) -> Option<&str> {
@@ -244,7 +300,19 @@ impl Facts {
     }
 }
 
+impl Fact {
+    /// Whether a pattern that reads it has found an error, and not a circumstance.
+    pub(super) fn is_error(self) -> bool {
+        use Fact::*;
+        matches!(self, StatusNumber | XidNumber | Sigfpe | Signal | Killed | ProgrammingError)
+    }
+}
+
 impl Sighting {
+    pub(super) fn distance(&self, to: &Quote) -> u64 {
+        self.quotes.first().map_or(u64::MAX, |own| own.position.abs_diff(to.position))
+    }
+
     pub(super) fn numbers(&self) -> Vec<u64> {
         numbers(&self.value)
     }

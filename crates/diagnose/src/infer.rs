@@ -37,6 +37,7 @@ pub(super) fn extend(facts: &mut Facts) {
         gpu_against_build,
         aged_build,
         gpu_generation,
+        established_gpu,
         memory,
         long_sequence,
         huge_tensor,
@@ -78,7 +79,8 @@ fn resolve_numbers(facts: &mut Facts) {
     let mentioned = facts.all(Fact::XidNumber).iter().filter_map(|seen| {
         let (kind, code) = (EventKind::Xid, seen.value.parse().ok()?);
         let (meaning, quote) = (knowledge::xid(kind, code)?, seen.quotes.first()?.clone());
-        Some(Event { kind, code, meaning, quote })
+        let may_be_fatal = knowledge::xid_as_logged(kind, code, "Fatal") != meaning;
+        Some(Event { kind, code, meaning, may_be_fatal, quote })
     });
     let mentioned: Vec<_> = mentioned.collect();
     facts.events.extend(mentioned);
@@ -211,6 +213,12 @@ fn gpu_generation(facts: &Facts) -> Conclusion {
     let fact =
         if *capability < Capability(8, 0) { Fact::BeforeAmpere } else { Fact::AmpereOrLater };
     because(fact, format!("The GPU is {name} (compute capability {capability})."), &[named])
+}
+
+fn established_gpu(facts: &Facts) -> Conclusion {
+    let (Architecture { name, capability, .. }, named) = gpu(facts)?;
+    because(Fact::AmpereToHopper, format!("The GPU is {name}, which cuDNN supports."), &[named])
+        .filter(|_| (Capability(8, 0)..Capability(10, 0)).contains(capability))
 }
 
 fn memory(facts: &Facts) -> Conclusion {

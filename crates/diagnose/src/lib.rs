@@ -8,6 +8,7 @@ mod cases;
 mod facts;
 mod fleet;
 mod infer;
+mod origin;
 mod phrase;
 mod rank;
 mod read;
@@ -19,9 +20,10 @@ mod wording;
 
 use std::io::Read;
 
-use facts::{Fact, Facts};
+use facts::{Fact, Facts, MOST_HOSTS, Quote};
 pub use fleet::FleetNews;
 use gpuvitals_model::{Case, Class, Versions};
+pub use origin::LoggedTime;
 pub use read::InputError;
 use serde::Serialize;
 pub use trial::{Trial, TrialVerdict};
@@ -77,10 +79,16 @@ pub struct Reported {
     pub(crate) versions: Versions,
     pub(crate) gpu: Option<String>,
     pub(crate) statuses: Vec<String>,
-    /// The Python environments that its paths lead into.
+    /// The Python environments that its paths lead into, the nearest to the error first.
     pub(crate) environments: Vec<String>,
     /// The self-test that comes closest to what failed.
     pub case: Option<Case>,
+    /// The hosts that it names, as it spells them: those on or nearest the errors first.
+    pub hosts: Vec<String>,
+    /// The other end of the connection that the first cause is about. It is among `hosts` too.
+    pub peer: Option<String>,
+    /// When the error behind the first cause was logged, or failing that another error.
+    pub time: Option<LoggedTime>,
 }
 
 impl Diagnosis {
@@ -88,11 +96,11 @@ impl Diagnosis {
     pub fn of(input: impl Read) -> Result<Self, InputError> {
         let mut facts = read::facts(input)?;
         infer::extend(&mut facts);
-        let rank::Ranking { causes, ruled_out, defect } = rank::rank(&facts);
+        let rank::Ranking { causes, ruled_out, risks, errors, defect } = rank::rank(&facts);
         let case = defect.map(|defect| defect.example.clone()).or_else(|| cases::closest(&facts));
         let remarks = [Fact::TwoTorches, Fact::OtherToolkit].map(|fact| facts.value(fact));
-        let notes = remarks.into_iter().flatten().map(str::to_owned).collect();
-        let facts = Reported::new(&facts, case);
+        let notes = risks.into_iter().chain(remarks.into_iter().flatten().map(str::to_owned));
+        let (notes, facts) = (notes.collect(), Reported::new(&facts, &errors, case));
         Ok(Self {
             check: facts.check(causes[0].class),
             causes,
@@ -132,17 +140,20 @@ impl Cause {
 }
 
 impl Reported {
-    fn new(facts: &Facts, case: Option<Case>) -> Self {
+    fn new(facts: &Facts, errors: &[Quote], case: Option<Case>) -> Self {
+        let mut environments = Vec::from_iter(facts.all(Fact::Environment));
+        environments.sort_by_key(|seen| errors.first().map(|error| seen.distance(error)));
+        let peer = errors.first().and_then(|error| rank::peer(facts, error));
+        let peer = peer.filter(|&peer| peer != rank::THIS_NODE);
         Self {
             versions: facts.versions(),
             gpu: facts.value(Fact::Gpu).map(str::to_owned),
             statuses: facts.statuses.iter().map(|(status, _)| status.name.clone()).collect(),
-            environments: facts
-                .all(Fact::Environment)
-                .iter()
-                .map(|seen| seen.value.clone())
-                .collect(),
+            environments: environments.iter().map(|seen| seen.value.clone()).collect(),
             case,
+            hosts: hosts(facts, errors, peer),
+            peer: peer.map(str::to_owned),
+            time: errors.iter().find_map(|error| error.origin.time),
         }
     }
 
@@ -158,7 +169,13 @@ impl Reported {
         );
         command.extend(self.case.as_ref().map(|case| format!(" --case {case}")));
         let worth_testing = match class {
-            Class::Harmless | Class::ContainerGpuAccess | Class::FabricManager => false,
+            Class::Harmless
+            | Class::ContainerGpuAccess
+            | Class::FabricManager
+            | Class::Network
+            | Class::PeerFailed
+            | Class::HostLimit
+            | Class::Scheduler => false,
             Class::ShapeLimit => self.case.is_some(),
             Class::AppBug | Class::OutOfMemory | Class::Unknown => {
                 self.case.is_some() || !self.statuses.is_empty()
@@ -167,4 +184,28 @@ impl Reported {
         };
         worth_testing.then_some(command)
     }
+}
+
+/// Those of the first error, of other errors and of the rest, each by their distance from the error.
+fn hosts(facts: &Facts, errors: &[Quote], peer: Option<&str>) -> Vec<String> {
+    let first = errors.first().map_or(0, |error| error.line);
+    let mut ranked = Vec::from_iter(peer.map(|peer| ((0, 1), peer)));
+    for error in errors {
+        if let Some((name, line)) = &error.origin.host {
+            let tier = if *line != error.line { 2 } else { u8::from(error.line != first) };
+            ranked.push(((tier, line.abs_diff(first)), name));
+        }
+    }
+    for host in &facts.hosts {
+        let tier = if host.is_on_error { 2 } else { 3 };
+        ranked.push(((tier, host.line.abs_diff(first)), &host.name));
+    }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    let mut names = Vec::<String>::new();
+    for (_, name) in ranked {
+        if names.len() < MOST_HOSTS && names.iter().all(|known| known != name) {
+            names.push(name.to_owned());
+        }
+    }
+    names
 }

@@ -2,7 +2,7 @@
 //! the earlier, because the first error outranks its consequences.
 
 use gpuvitals_model::{
-    Class, component,
+    Class, Versions, compare_versions, component,
     health::{Action, Health},
     knowledge::{self, Defect, StatusCode},
 };
@@ -10,16 +10,25 @@ use gpuvitals_model::{
 use super::{
     Cause, Confidence,
     facts::{Event, Fact, Facts, Quote, Reading, same_status},
+    origin::is_host,
     tables::{Rule, TABLES},
     wording::Tone,
 };
 
 const MOST_QUOTES: usize = 5;
+/// Stands for a peer on the loopback address.
+pub(super) const THIS_NODE: &str = "this node";
+/// A program that logs this many lines after a failure has got over it.
+const LINES_TO_RECOVER: u64 = 20;
 
 pub(super) struct Ranking {
     /// Never empty, and each class once.
     pub(super) causes: Vec<Cause>,
     pub(super) ruled_out: Vec<String>,
+    /// What the versions say against themselves, where no error came of it.
+    pub(super) risks: Vec<String>,
+    /// The lines that report errors, that of the first cause first.
+    pub(super) errors: Vec<Quote>,
     /// The defect that the first cause is laid on.
     pub(super) defect: Option<&'static Defect>,
 }
@@ -33,6 +42,8 @@ struct Candidate {
     advice: String,
     source: String,
     rule: Option<&'static Rule>,
+    /// It follows from versions alone, and is a cause only if something failed.
+    is_inferred: bool,
     defect: Option<&'static Defect>,
 }
 
@@ -50,33 +61,44 @@ pub(super) fn rank(facts: &Facts) -> Ranking {
     candidates.extend(of_statuses);
     candidates.extend(facts.events.iter().map(of_event));
     doubt_what_was_outlived(&mut candidates, facts);
+    let (mut candidates, mut inferred): (Vec<_>, Vec<_>) =
+        candidates.into_iter().partition(|found| !found.is_inferred);
+    let has_failed = |all: &[Candidate]| all.iter().any(|found| found.class != Class::Harmless);
+    if has_failed(&candidates) || has_failed(&by_wording(facts, &candidates)) {
+        candidates.append(&mut inferred);
+    }
+    let risks: Vec<_> = inferred.into_iter().map(|found| found.summary).collect();
     if candidates.iter().any(|found| !found.is_last_resort() && found.is_a_cause()) {
         candidates.retain(|found| !found.is_last_resort());
     }
-    candidates.sort_by_key(|found| found.quotes[0].position);
+    candidates.sort_by_key(|found| (found.quotes[0].position, found.is_inferred));
     if !candidates.iter().any(|found| found.is_a_cause() && found.confidence < Confidence::Possible)
     {
         let read = by_wording(facts, &candidates);
         candidates.splice(..0, read);
     }
+    // That a log looks routine is worth saying only if there is nothing else to say.
+    if has_failed(&candidates) || !risks.is_empty() {
+        candidates.retain(|found| !found.is_routine());
+    }
     candidates.sort_by_key(|found| (found.class == Class::Harmless, found.confidence));
 
     let Some(best) = candidates.first() else {
-        return Ranking {
-            causes: vec![nothing_found()],
-            ruled_out: cleared(facts, &[]),
-            defect: None,
-        };
+        let (causes, ruled_out) = (vec![nothing_found()], cleared(facts, &[]));
+        return Ranking { causes, ruled_out, risks, errors: Vec::new(), defect: None };
     };
     let (defect, best_class, best_confidence) = (best.defect, best.class, best.confidence);
     let mut ruled_out = Vec::from_iter(best.rule.and_then(|rule| rule.rules_out.clone()));
-    let mut causes = Vec::<Cause>::new();
+    let (mut causes, mut errors) = (Vec::<Cause>::new(), Vec::new());
     for candidate in candidates {
         let adds_nothing = candidate.class == Class::Unknown
             || (best_confidence == Confidence::Certain
                 && candidate.confidence > Confidence::Likely);
+        if candidate.class != Class::Harmless && !candidate.is_inferred {
+            errors.push(candidate.quotes[0].clone());
+        }
         if let Some(cause) = causes.iter_mut().find(|cause| cause.class == candidate.class) {
-            if candidate.confidence < Confidence::Unexplained {
+            if candidate.confidence < Confidence::Unexplained && !candidate.is_routine() {
                 add_evidence(cause, candidate.quotes);
             }
         } else if candidate.class == Class::Harmless && best_class != Class::Harmless {
@@ -89,7 +111,7 @@ pub(super) fn rank(facts: &Facts) -> Ranking {
         }
     }
     ruled_out.extend(cleared(facts, &causes));
-    Ranking { causes, ruled_out, defect }
+    Ranking { causes, ruled_out, risks, errors, defect }
 }
 
 /// What the statements that no rule knows seem to say: errors before warnings, then in their order.
@@ -105,10 +127,15 @@ fn by_wording(facts: &Facts, known: &[Candidate]) -> Vec<Candidate> {
     };
     let mut readings: Vec<_> = facts.readings.iter().filter(may_explain).collect();
     readings.sort_by_key(|reading| reading.tone);
+    let errors = facts.readings.iter().filter(|reading| reading.tone == Tone::Error);
+    let last_error = errors.map(|reading| reading.quote.line).max();
     let interpret = |reading: &Reading| {
         let was_outlived = reading.tone != Tone::Error && last_step(facts) >= Some(reading.end);
         let rules = reading.rules.iter().map(|&index| &TABLES.rules[index]);
-        let mut rules = rules.filter(|rule| !was_outlived || rule.class == Class::Harmless);
+        let is_far_back = reading.tone == Tone::Failure
+            && last_error.is_some_and(|line| line > reading.quote.line + LINES_TO_RECOVER);
+        let mut rules =
+            rules.filter(|rule| !(was_outlived || is_far_back) || rule.class == Class::Harmless);
         let mut found = rules.find_map(|rule| apply(rule, Some(&reading.quote), facts))?;
         if found.is_a_cause() {
             found.summary.push_str(" That goes by the wording alone: no rule knows this message.");
@@ -116,9 +143,9 @@ fn by_wording(facts: &Facts, known: &[Candidate]) -> Vec<Candidate> {
         Some((reading.tone, found))
     };
     let mut found: Vec<_> = readings.into_iter().filter_map(interpret).collect();
-    let has = |class| known.iter().any(|found| found.class == class);
-    let has_warning =
-        has(Class::Harmless) || found.iter().any(|(_, it)| it.class == Class::Harmless);
+    let has = |class| known.iter().any(|found| found.class == class && !found.is_routine());
+    let has_warning = has(Class::Harmless)
+        || found.iter().any(|(_, it)| it.class == Class::Harmless && !it.is_routine());
     found.retain(|(tone, found)| match tone {
         _ if found.class != Class::Unknown => true,
         // A rule that cannot explain an error at least knows what to try next.
@@ -157,15 +184,19 @@ fn doubt_what_was_outlived(candidates: &mut [Candidate], facts: &Facts) {
 }
 
 fn apply(rule: &'static Rule, said: Option<&Quote>, facts: &Facts) -> Option<Candidate> {
-    if rule.unless.iter().any(|&fact| facts.has(fact)) {
+    if rule.unless.iter().any(|&fact| facts.has(fact)) || !suits_versions(rule, facts) {
         return None;
     }
     let given: Vec<_> = rule.given.iter().map(|&fact| facts.first(fact)).collect::<Option<_>>()?;
     let shown = || rule.shows.iter().filter_map(|&fact| facts.first(fact));
-    let trigger = (said.into_iter())
+    let quotes_of = |inferred| {
+        shown().filter(move |seen| seen.inferred == inferred).filter_map(|seen| seen.quotes.first())
+    };
+    let reported = (said.into_iter())
         .chain(rule.statuses.iter().filter_map(|status| facts.status(status.0)))
-        .chain(shown().filter_map(|seen| seen.quotes.first()))
-        .min_by_key(|quote| quote.position)?;
+        .chain(quotes_of(false))
+        .min_by_key(|quote| quote.position);
+    let trigger = reported.or_else(|| quotes_of(true).next())?;
     let defect = match &rule.defect {
         Some(id) => Some(defect_at_hand(id, facts)?),
         None => None,
@@ -177,6 +208,7 @@ fn apply(rule: &'static Rule, said: Option<&Quote>, facts: &Facts) -> Option<Can
         .chain(reasoning)
         .chain(defect.map(|defect| defect.summary.as_str()));
     let advice = defect.map(Defect::advice).or(rule.advice.clone());
+    let named = |text: &str| text.replace("{peer}", peer(facts, trigger).unwrap_or("another node"));
     Some(Candidate {
         class: rule.class,
         confidence: rule.confidence,
@@ -185,20 +217,42 @@ fn apply(rule: &'static Rule, said: Option<&Quote>, facts: &Facts) -> Option<Can
             .chain(premises().flat_map(|seen| &seen.quotes))
             .cloned()
             .collect(),
-        summary: summary.collect::<Vec<_>>().join(" "),
-        advice: advice.unwrap_or_else(|| knowledge::advice(rule.class).into()),
+        summary: named(&summary.collect::<Vec<_>>().join(" ")),
+        advice: named(advice.as_deref().unwrap_or(knowledge::advice(rule.class))),
         source: rule.source.clone(),
         rule: Some(rule),
+        is_inferred: reported.is_none(),
         defect,
     })
 }
 
-fn defect_at_hand(id: &str, facts: &Facts) -> Option<&'static Defect> {
+/// The other end of the connection that an error is about.
+pub(super) fn peer<'a>(facts: &'a Facts, error: &Quote) -> Option<&'a str> {
+    const NEAR: u64 = 1500;
+    let seen = facts.nearest(Fact::Peer, error).filter(|seen| seen.distance(error) < NEAR)?;
+    let name = seen.value.trim_start_matches("::ffff:");
+    Some(if is_host(name) { name } else { THIS_NODE })
+}
+
+fn versions(facts: &Facts) -> Versions {
     let mut versions = facts.versions();
     // A framework brings the cuBLAS of the CUDA release that it was built for.
     if let Some(build) = versions.get(component::CUDART).cloned() {
         versions.entry(component::CUBLAS.to_owned()).or_insert(build);
     }
+    versions
+}
+
+fn suits_versions(rule: &Rule, facts: &Facts) -> bool {
+    rule.versions.iter().all(|(component, [first, end])| {
+        versions(facts).get(component).is_none_or(|version| {
+            compare_versions(version, first).is_ge() && compare_versions(version, end).is_lt()
+        })
+    })
+}
+
+fn defect_at_hand(id: &str, facts: &Facts) -> Option<&'static Defect> {
+    let versions = versions(facts);
     let gpu = facts.value(Fact::Gpu).unwrap_or_default();
     knowledge::defects().iter().find(|defect| defect.id == id && defect.affects(&versions, gpu))
 }
@@ -218,12 +272,23 @@ fn of_status(status: &StatusCode, quote: &Quote) -> Candidate {
         advice: status.advice.clone(),
         source: status.source.clone(),
         rule: None,
+        is_inferred: false,
         defect: None,
     }
 }
 
-fn of_event(Event { kind, code, meaning: xid, quote }: &Event) -> Candidate {
-    let confidence = match (xid.class, xid.health, xid.action) {
+fn of_event(Event { kind, code, meaning: xid, may_be_fatal, quote }: &Event) -> Candidate {
+    // The hardware corrected it: the device is healthy and no job was stopped.
+    let was_survived = xid.class == Class::HardwareFault
+        && xid.health == Health::Healthy
+        && !may_be_fatal
+        && matches!(xid.action, Action::None | Action::Investigate);
+    let class = if was_survived { Class::Harmless } else { xid.class };
+    let lead = match xid.action {
+        Action::Investigate if was_survived => "Nothing needs doing now. ",
+        _ => "",
+    };
+    let confidence = match (class, xid.health, xid.action) {
         (Class::Harmless, ..) => Confidence::Likely,
         _ if xid.follows_others => Confidence::Symptom,
         (_, Health::Faulty, _) | (Class::HardwareFault, _, Action::RestartJob) => {
@@ -233,13 +298,14 @@ fn of_event(Event { kind, code, meaning: xid, quote }: &Event) -> Candidate {
         _ => Confidence::Likely,
     };
     Candidate {
-        class: xid.class,
+        class,
         confidence,
         quotes: vec![quote.clone()],
         summary: format!("{} {code}: {}", kind.title(), xid.meaning),
-        advice: xid.advice().to_owned(),
+        advice: format!("{lead}{}", xid.advice()),
         source: xid.source.clone(),
         rule: None,
+        is_inferred: false,
         defect: None,
     }
 }
@@ -279,6 +345,10 @@ fn add_evidence(cause: &mut Cause, quotes: Vec<Quote>) {
 impl Candidate {
     fn is_last_resort(&self) -> bool {
         self.rule.is_some_and(|rule| rule.last_resort)
+    }
+
+    fn is_routine(&self) -> bool {
+        self.class == Class::Harmless && self.is_last_resort()
     }
 
     fn is_a_cause(&self) -> bool {

@@ -1,7 +1,10 @@
 //! The tables that say how facts are read and what follows from them. Their format is described at
 //! the top of `tables/facts.toml` and in docs/development/adding-knowledge.md.
 
-use std::sync::{LazyLock, OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, OnceLock},
+};
 
 use gpuvitals_model::{
     Class,
@@ -32,10 +35,15 @@ pub(super) struct Tables {
 }
 
 /// Of rules that are as confident about the same words, the one that stands first here wins.
-const RULES: [&str; 8] = [
+const RULES: [&str; 13] = [
     include_str!("../tables/harmless.toml"),
+    include_str!("../tables/module.toml"),
     include_str!("../tables/machine.toml"),
+    include_str!("../tables/fabric.toml"),
+    include_str!("../tables/cluster.toml"),
+    include_str!("../tables/network.toml"),
     include_str!("../tables/containers.toml"),
+    include_str!("../tables/attention.toml"),
     include_str!("../tables/libraries.toml"),
     include_str!("../tables/sizes.toml"),
     include_str!("../tables/programs.toml"),
@@ -68,6 +76,10 @@ pub(super) struct Rule {
     pub(super) given: Vec<Fact>,
     #[serde(default)]
     pub(super) unless: Vec<Fact>,
+    /// For each component, the first version that it holds for and the first that it does not. An
+    /// input that names no version passes.
+    #[serde(default)]
+    pub(super) versions: BTreeMap<String, [String; 2]>,
     /// The id of a known defect that the versions and the GPU must have.
     pub(super) defect: Option<String>,
     pub(super) class: Class,
@@ -92,7 +104,7 @@ pub(super) fn rules_fitting(text: &str, tone: Tone) -> Vec<usize> {
 }
 
 fn grave_tones() -> Vec<Tone> {
-    vec![Tone::Error, Tone::Plain]
+    vec![Tone::Error, Tone::Failure]
 }
 
 /// A fact that is simply there or not.

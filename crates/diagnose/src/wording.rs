@@ -1,4 +1,4 @@
-//! Reads a message that no rule knows by what it is about and what it says of that: a library that
+//! Reads an error that no rule knows by what it is about and what it says of that: a library that
 //! is missing, a driver that is too old, a tensor that is too large. `tables/terms.toml` has the
 //! words, and the rules of `tables/wording.toml` say what each combination means.
 
@@ -16,6 +16,8 @@ use serde::Deserialize;
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Tone {
     Error,
+    /// It says that something failed, without a level. Programs often carry on after that.
+    Failure,
     Plain,
     Warning,
     Info,
@@ -41,7 +43,7 @@ struct Term {
 }
 
 struct Vocabulary {
-    tones: Vec<(Tone, Regex)>,
+    tones: BTreeMap<Tone, Regex>,
     terms: Vec<Term>,
 }
 
@@ -63,11 +65,20 @@ fn compile(pattern: &str) -> Regex {
 }
 
 impl Tone {
-    /// The first mark decides, because a warning often quotes an error. People quote both.
-    pub(super) fn of(text: &[u8]) -> Option<Self> {
-        let marks = VOCABULARY.tones.iter();
-        let found = marks.filter_map(|(tone, marks)| Some((marks.find(text)?.start(), *tone)));
-        found.min_by_key(|&(at, tone)| (tone == Self::Talk, at)).map(|(_, tone)| tone)
+    /// The level that a message gives itself.
+    pub(super) fn stated(text: &[u8]) -> Option<Self> {
+        Self::first_of(&[Self::Error, Self::Warning, Self::Info], text)
+    }
+
+    /// How a message without a level is put.
+    pub(super) fn implied(text: &[u8]) -> Self {
+        Self::first_of(&[Self::Talk, Self::Failure], text).unwrap_or(Self::Plain)
+    }
+
+    /// The first mark decides, because a warning often quotes an error.
+    fn first_of(tones: &[Self], text: &[u8]) -> Option<Self> {
+        let start = |tone: &Self| Some((VOCABULARY.tones.get(tone)?.find(text)?.start(), *tone));
+        tones.iter().filter_map(start).min_by_key(|&(at, _)| at).map(|(_, tone)| tone)
     }
 }
 
@@ -148,11 +159,13 @@ mod tests {
 
     #[test]
     fn the_first_mark_sets_the_tone() {
-        let tone = |text: &str| Tone::of(text.as_bytes());
+        let tone = |text: &str| Tone::stated(text.as_bytes());
         assert_eq!(tone("a.py:3: UserWarning: caught RuntimeError: x"), Some(Tone::Warning));
         assert_eq!(tone("RuntimeError: see the WARNING above"), Some(Tone::Error));
         assert_eq!(tone("I get RuntimeError: x"), Some(Tone::Error));
-        assert_eq!(tone("I get an error"), Some(Tone::Talk));
         assert_eq!(tone("the error went away"), None);
+        assert_eq!(Tone::implied(b"I think that it failed to start"), Tone::Talk);
+        assert_eq!(Tone::implied(b"Failed to start. We are sorry"), Tone::Failure);
+        assert_eq!(Tone::implied(b"size  count  busbw  error"), Tone::Plain);
     }
 }

@@ -26,5 +26,21 @@ crate::words! {
         AppBug,
         Harmless,
         Unknown,
+        // Classes are stored by their places, so new ones go last.
+        /// Nodes cannot reach each other, over sockets or RDMA.
+        Network,
+        /// Another process of the job ended first.
+        PeerFailed,
+        /// A limit of the host or container, such as locked memory or the size of /dev/shm.
+        HostLimit,
+        /// The scheduler does not know the GPUs, or refused or ended the job.
+        Scheduler,
+    }
+}
+
+impl Class {
+    /// Whether the job lacked room, which says nothing against a GPU or a library.
+    pub fn is_shortage(self) -> bool {
+        matches!(self, Self::OutOfMemory | Self::HostLimit)
     }
 }

@@ -59,6 +59,8 @@ pub(crate) fn outcome(error: &Error, free_bytes: Option<u64>) -> Outcome {
 pub(crate) fn by_text(message: String, text: &str) -> Failure {
     let cause = Diagnosis::of(text.as_bytes()).ok().and_then(|it| it.causes.into_iter().next());
     match cause.map(|cause| (cause.class, cause.advice)) {
+        // A self-test's ranks are on one node, and it is the first of them to fail that matters.
+        Some((Class::Network | Class::PeerFailed, _)) => Failure::new(Class::Unknown, message),
         Some((class, advice)) if is_unambiguous(class) || class == Class::OutOfMemory => {
             Failure { advice, ..Failure::new(class, message) }
         }

@@ -123,7 +123,7 @@ fn words_are_stored_by_their_places_so_new_ones_go_last() {
             "wrong-result crash hang out-of-memory shape-limit library-mismatch \
              library-missing library-bug arch-unsupported driver-too-old driver-mismatch \
              driver-fault fabric-manager container-gpu-access hardware-fault app-bug harmless \
-             unknown",
+             unknown network peer-failed host-limit scheduler",
         ),
         (spelled::<Blame>(), "gpu stack unplaced"),
         (spelled::<Kind>(), "wrong-result failure silent xid slower more-memory numerics-changed"),

@@ -24,11 +24,18 @@ pub(super) enum Cue {
     StatusName(&'static StatusCode),
     StatusText(&'static StatusCode),
     Xid,
+    /// An SXid as Fabric Manager logs it, with the word that the driver has for its severity.
+    SwitchError(&'static str),
     /// A word that makes its line worth reading wherever it stands.
     Failure,
 }
 
 impl Cue {
+    /// Whether the tables say all that there is to say of the message, whatever its wording.
+    pub(super) fn settles_its_message(self) -> bool {
+        self.is_harmless() || matches!(self, Self::Xid | Self::SwitchError(_))
+    }
+
     pub(super) fn is_harmless(self) -> bool {
         matches!(self, Self::Rule(index, _) if TABLES.rules[index].class == Class::Harmless)
     }
@@ -66,6 +73,8 @@ static CUES: LazyLock<Cues> = LazyLock::new(|| {
     }
     add(b"xidpci", Cue::Xid);
     add(b"xid000", Cue::Xid);
+    add(b"detectednvswitchfatalerror", Cue::SwitchError("Fatal"));
+    add(b"detectednvswitchnonfatalerror", Cue::SwitchError("Non-fatal"));
     for word in ["error", "fatal"] {
         add(word.as_bytes(), Cue::Failure);
     }
@@ -100,7 +109,7 @@ pub(super) fn matches(
             harmless_to = span.end.max(harmless_to);
             true
         }
-        Cue::Pattern(_) | Cue::Xid | Cue::Failure => true,
+        Cue::Pattern(_) | Cue::Xid | Cue::SwitchError(_) | Cue::Failure => true,
         Cue::Rule(..) | Cue::Mark(..) => span.end > harmless_to,
         Cue::StatusName(_) | Cue::StatusText(_) => {
             let stands_alone = span.start >= harmless_to && span.end > status_to;

@@ -9,16 +9,22 @@ mod window;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Read,
+    ops::Range,
 };
 
 use cues::{Cue, Match, matches};
-use gpuvitals_model::knowledge::KernelLine;
+use gpuvitals_model::{
+    EventKind,
+    knowledge::{self, KernelLine, Xid},
+};
 pub use input::InputError;
+pub(crate) use window::ascii_regex;
 use window::{REACH, Window};
 
 use super::{
-    facts::{Event, Facts, Reading},
+    facts::{Event, Facts, Host, Reading},
     tables::{self, TABLES},
+    wording::Tone,
 };
 
 /// A shorter phrase could be the inside of other words, so it must stand apart.
@@ -84,24 +90,28 @@ impl Scan {
         for (span, cue) in matches {
             let at = span.start;
             let stands = || span.len() >= DISTINCTIVE || window.is_whole_words(&span);
-            let was_raised = || stands() && !window.is_source_listing(at);
+            let was_raised = || stands() && !window.is_only_named(&span);
             match cue {
                 Cue::Rule(index, _) if !self.facts.said.contains_key(&index) && was_raised() => {
-                    self.facts.said.insert(index, window.quote(at));
+                    self.facts.said.insert(index, window.quote_error(at));
                 }
                 Cue::Mark(fact, _) if !self.facts.has(fact) && was_raised() => {
-                    self.facts.note(fact, "", [window.quote(at)]);
+                    self.facts.note(fact, "", [window.quote_error(at)]);
                 }
+                // nvidia-smi prints this in place of a reading that only root may have.
+                Cue::StatusText(status)
+                    if status.name == "NVML_ERROR_NO_PERMISSION" && window.is_in_report(at) => {}
                 Cue::StatusName(status) | Cue::StatusText(status)
                     if self.facts.status(status).is_none() && was_raised() =>
                 {
-                    self.facts.statuses.push((status, window.quote(at)));
+                    self.facts.statuses.push((status, window.quote_error(at)));
                 }
                 Cue::Pattern(index) if self.tries[index] > 0 => {
                     self.tries[index] -= 1;
                     self.read_value(window, at, index);
                 }
                 Cue::Xid => self.read_xid(window, at),
+                Cue::SwitchError(severity) => self.read_switch_error(window, span, severity),
                 _ => {}
             }
         }
@@ -127,17 +137,22 @@ impl Scan {
             if statement.lines.start < due.start {
                 continue;
             }
+            if let Some((name, line)) = statement.lines.clone().find_map(|line| window.host(line)) {
+                let is_on_error = statement.tone <= Tone::Failure;
+                self.facts.note_host(Host { name, line, is_on_error });
+            }
             let letters = window.letters_of_lines(statement.lines);
             let from = matches.partition_point(|(span, _)| span.start + REACH < letters.start);
-            let is_known_harmless = (matches[from..].iter())
+            let is_settled = (matches[from..].iter())
                 .take_while(|(span, _)| span.start < letters.end)
-                .any(|(span, cue)| cue.is_harmless() && span.end > letters.start);
-            if is_known_harmless || letters.is_empty() || statement.text.is_empty() {
+                .any(|(span, cue)| cue.settles_its_message() && span.end > letters.start);
+            if is_settled || letters.is_empty() || statement.text.is_empty() {
                 continue;
             }
             let rules = tables::rules_fitting(&statement.text, statement.tone);
-            if !rules.is_empty() && !window.is_source_listing(letters.start) {
-                let quote = window.quote(letters.start);
+            let is_new = !rules.is_empty() && !self.facts.has_reading(&rules, statement.tone);
+            if is_new && !window.is_source_listing(letters.start) {
+                let quote = window.quote_error(letters.start);
                 let end = quote.position + letters.len() as u64;
                 self.facts.note_reading(Reading { rules, tone: statement.tone, quote, end });
             }
@@ -148,8 +163,12 @@ impl Scan {
         let pattern = &TABLES.patterns[index];
         let value =
             window.passages(at).find_map(|passage| pattern.value(&passage.text, passage.at));
-        if let Some(value) = value {
-            self.facts.note(pattern.fact, value, [window.quote(at)]);
+        let is_new =
+            |value: &String| self.facts.all(pattern.fact).iter().all(|it| it.value != *value);
+        if let Some(value) = value.filter(is_new) {
+            let quote =
+                if pattern.fact.is_error() { window.quote_error(at) } else { window.quote(at) };
+            self.facts.note(pattern.fact, value, [quote]);
         }
     }
 
@@ -174,10 +193,32 @@ impl Scan {
             let KernelLine::Event(event) = KernelLine::parse(&line)? else { return None };
             Some((event.kind, event.code, event.meaning()))
         });
-        if let Some((kind, code, meaning)) = event
-            && !self.facts.events.iter().any(|seen| std::ptr::eq(seen.meaning, meaning))
+        if let Some((kind, code, meaning)) = event {
+            self.note_event(window, at, kind, code, meaning);
+        }
+    }
+
+    fn read_switch_error(&mut self, window: &Window, cue: Range<usize>, severity: &str) {
+        let mut words = window.letters()[cue.end..].splitn(2, |letter| !letter.is_ascii_digit());
+        if let Some(code) =
+            words.next().and_then(|digits| str::from_utf8(digits).ok()?.parse().ok())
         {
-            self.facts.events.push(Event { kind, code, meaning, quote: window.quote(at) });
+            let meaning = knowledge::xid_as_logged(EventKind::Sxid, code, severity);
+            self.note_event(window, cue.start, EventKind::Sxid, code, meaning);
+        }
+    }
+
+    fn note_event(
+        &mut self,
+        window: &Window,
+        at: usize,
+        kind: EventKind,
+        code: u32,
+        meaning: &'static Xid,
+    ) {
+        if !self.facts.events.iter().any(|seen| std::ptr::eq(seen.meaning, meaning)) {
+            let quote = window.quote_error(at);
+            self.facts.events.push(Event { kind, code, meaning, may_be_fatal: false, quote });
         }
     }
 }

@@ -194,9 +194,7 @@ fn fails(results: &[CaseResult], gpu: u16, case: &CaseName, failed_on: u16) -> O
 pub(crate) fn has_failed(outcome: &Outcome) -> Option<bool> {
     match outcome {
         Outcome::Pass => Some(false),
-        Outcome::Fail(failure)
-            if failure.class != Class::OutOfMemory && !is_locked_out(failure) =>
-        {
+        Outcome::Fail(failure) if !failure.class.is_shortage() && !is_locked_out(failure) => {
             Some(true)
         }
         _ => None,

@@ -70,7 +70,7 @@ pub(super) fn place_failures(runner: &Runner<'_>, run: &mut Run) {
     });
     let to_repeat: BTreeMap<_, _> = candidates
         .into_iter()
-        .filter(|it| class(it.0) != Some(Class::OutOfMemory))
+        .filter(|it| !class(it.0).is_some_and(Class::is_shortage))
         .map(|it| (it.1, &it.2))
         .collect();
     let fails_alone: BTreeSet<_> = to_repeat

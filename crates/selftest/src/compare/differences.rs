@@ -292,7 +292,7 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
 
 /// A full or a sick GPU would fail any stack.
 fn bears_on_the_stack(failure: &Failure) -> bool {
-    failure.class != Class::OutOfMemory && failure.blame != Blame::Gpu
+    !failure.class.is_shortage() && failure.blame != Blame::Gpu
 }
 
 fn failures<'a>(results: &[&'a CaseResult]) -> Vec<&'a Failure> {

@@ -32,6 +32,7 @@ impl Cause {
     pub(super) fn of(runner: &Runner<'_>, case: &Case, ranks: &[u16], failure: &Failure) -> Self {
         match failure.class {
             Class::OutOfMemory => return Self::Unknown("The GPUs had no memory to spare."),
+            Class::HostLimit => return Self::Unknown("A limit of the host is too low."),
             Class::LibraryMissing
             | Class::LibraryMismatch
             | Class::ArchUnsupported

@@ -4,6 +4,7 @@
 //! The letters have no spaces, line breaks, case or punctuation but the full stop, so a message
 //! reads the same however it was wrapped, quoted or escaped.
 
+mod prefix;
 mod statement;
 
 use std::{borrow::Cow, ops::Range, sync::LazyLock};
@@ -12,7 +13,10 @@ use gpuvitals_model::text::printable;
 use regex::bytes::{Regex, RegexBuilder};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{facts::Quote, phrase::LETTERS, wording::Tone};
+use crate::{
+    facts::{Origin, Quote},
+    phrase::LETTERS,
+};
 
 /// Lines kept on either side of those being searched, for messages that span them.
 const MARGIN: usize = 24;
@@ -23,25 +27,6 @@ const REMEMBERED: usize = 1 << 12;
 /// No phrase spans more letters than this.
 pub(super) const REACH: usize = 512;
 
-/// What launchers, log shippers and Markdown put before each line.
-const PREFIXES: &[&str] = &[
-    r">",
-    r"\xe2\x94\x82",                               // the frame of a rich traceback
-    r"\[[0-9;]*m",                                 // a colour that has lost its escape
-    r"\[[^\[\]]{0,40}\d[^\[\]]{0,24}\](<\w+>)?:?", // [rank0]: [12.5] [1,3]<stdout>:
-    r"\[(INFO|WARNING|ERROR|stderr|stdout)\]:?",
-    r"\([^()]{0,60}pid=[^()]{0,60}\)",          // Ray, vLLM
-    r"(INFO|WARNING|ERROR) \d\d-\d\d [\d:]{8}", // vLLM
-    r"\d{4}[-/]\d\d[-/]\d\d[T ][\d:]{8}[\d.,]*(Z|[+-]\d\d:?\d\d)?:?( std(out|err) [FP])?",
-    r"\d\d:\d\d:\d\d[\d.,]*",
-    r"[A-Z][a-z]{2} [ \d]\d [\d:]{8}( \S+ \S+:)?", // syslog
-    r"\d{1,2},\d+,\d+,[-c+][^; ]*;",               // /dev/kmsg
-    r"(\d{1,5}|[a-z][a-z-]*\d+):\s",               // srun --label, pdsh
-    r"[\w.-]+[-_]\d+ +\|",                         // docker compose
-];
-
-static PREFIX: LazyLock<Regex> =
-    LazyLock::new(|| ascii_regex(&format!(r"^(?:\s*(?:{}))*\s*", PREFIXES.join("|"))));
 static ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| ascii_regex(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|\([A-Z])"));
 /// A notebook or a rich traceback lists the source around a frame, messages that were never
@@ -49,7 +34,16 @@ static ESCAPE: LazyLock<Regex> =
 static LISTING: LazyLock<Regex> =
     LazyLock::new(|| ascii_regex(r"^\d{1,5}(   | \xe2\x94\x82)|(^|[|$#] *)[ez]?grep "));
 
-fn ascii_regex(pattern: &str) -> Regex {
+/// What comes before an error that is only spoken of, and after the name of one that did not happen.
+static SUPPOSED: LazyLock<Regex> = LazyLock::new(|| {
+    ascii_regex(
+        r"(?i)\b(if you (ever |still )?(see|get|hit|encounter|run into|receive)|to (avoid|prevent)|in case of|there (is|are|was|were) no|(saw|shows?|see|had) no|never (see|saw)|without any) [^:.;,]{0,40}$",
+    )
+});
+static NEGATED: LazyLock<Regex> =
+    LazyLock::new(|| ascii_regex(r#"(?i)^\w*["']? *([:=]|\.{3,})? *(0|false|none|null),? *$"#));
+
+pub(crate) fn ascii_regex(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is a valid constant")
 }
 
@@ -58,15 +52,20 @@ struct Line {
     number: u64,
     text: Range<usize>,
     first_letter: usize,
-    /// With its prefix.
-    width: usize,
-    /// The log level that its prefix names.
-    label: Tone,
+    prefix: Range<usize>,
     is_repeat: bool,
+}
+
+impl Line {
+    /// With its prefix.
+    fn width(&self) -> usize {
+        self.prefix.len() + self.text.len()
+    }
 }
 
 pub(super) struct Window {
     text: Vec<u8>,
+    prefixes: Vec<u8>,
     letters: Vec<u8>,
     lines: Vec<Line>,
     /// How many letters came before the window.
@@ -86,8 +85,9 @@ pub(super) struct Passage {
 
 impl Window {
     pub(super) fn new() -> Self {
-        let (text, letters, lines) = Default::default();
-        Self { text, letters, lines, passed: 0, searched: 0, remembered: vec![0; REMEMBERED] }
+        let (text, prefixes, letters, lines) = Default::default();
+        let remembered = vec![0; REMEMBERED];
+        Self { text, prefixes, letters, lines, passed: 0, searched: 0, remembered }
     }
 
     pub(super) fn push(&mut self, number: u64, line: &[u8]) {
@@ -95,7 +95,7 @@ impl Window {
             Some(_) => ESCAPE.replace_all(line, &b""[..]),
             None => Cow::Borrowed(line),
         };
-        let (prefix, message) = line.split_at(PREFIX.find(&line).map_or(0, |prefix| prefix.end()));
+        let (prefix, message) = prefix::split(&line);
         let first_letter = self.letters.len();
         self.letters.resize(first_letter + message.len(), 0);
         let mut end = first_letter;
@@ -111,13 +111,15 @@ impl Window {
             let hash = xxh3_64(&self.letters[first_letter..]);
             let slot = &mut self.remembered[hash as usize % REMEMBERED];
             let is_repeat = std::mem::replace(slot, hash) == hash;
-            let (width, label) = (line.len(), label_in(prefix));
-            self.lines.push(Line { number, text, first_letter, width, label, is_repeat });
+            let start = self.prefixes.len();
+            self.prefixes.extend_from_slice(prefix);
+            let prefix = start..self.prefixes.len();
+            self.lines.push(Line { number, text, first_letter, prefix, is_repeat });
         }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.text.len() >= FULL_BYTES || self.lines.len() >= FULL_LINES
+        self.text.len().max(self.prefixes.len()) >= FULL_BYTES || self.lines.len() >= FULL_LINES
     }
 
     pub(super) fn is_blank(&self) -> bool {
@@ -173,10 +175,13 @@ impl Window {
     pub(super) fn advance(&mut self) {
         self.lines.drain(..self.lines.len() - 2 * MARGIN);
         let (bytes, letters) = (self.lines[0].text.start, self.lines[0].first_letter);
+        let prefixes = self.lines[0].prefix.start;
         self.text.drain(..bytes);
+        self.prefixes.drain(..prefixes);
         self.letters.drain(..letters);
         for line in &mut self.lines {
             line.text = line.text.start - bytes..line.text.end - bytes;
+            line.prefix = line.prefix.start - prefixes..line.prefix.end - prefixes;
             line.first_letter -= letters;
         }
         self.passed += letters as u64;
@@ -199,6 +204,17 @@ impl Window {
         LISTING.is_match(self.line(self.line_of(letter)))
     }
 
+    /// Whether these letters name an error without reporting it, as source code, advice and a
+    /// counter at zero do.
+    pub(super) fn is_only_named(&self, letters: &Range<usize>) -> bool {
+        let ((first, start), (last, end)) =
+            (self.locate(letters.start), self.locate(letters.end - 1));
+        self.is_source_listing(letters.start)
+            || SUPPOSED.is_match(&self.text[self.lines[first].text.start..start])
+            || (self.text[end].is_ascii_alphabetic()
+                && NEGATED.is_match(&self.text[end + 1..self.lines[last].text.end]))
+    }
+
     /// Whether these letters are whole words in the text, and not a part of longer ones.
     pub(super) fn is_whole_words(&self, letters: &Range<usize>) -> bool {
         let ((first, start), (last, end)) =
@@ -207,6 +223,11 @@ impl Window {
             !self.lines[line].text.contains(&at) || !self.text[at].is_ascii_alphanumeric()
         };
         outside(first, start.wrapping_sub(1)) && outside(last, end + 1)
+    }
+
+    /// A quote with its host and time, which are too dear to read for every version and step.
+    pub(super) fn quote_error(&self, letter: usize) -> Quote {
+        Quote { origin: self.origin(self.line_of(letter)), ..self.quote(letter) }
     }
 
     /// The line that a letter is on, cut down to the part around it and safe to print.
@@ -222,6 +243,7 @@ impl Window {
         Quote {
             position: self.passed + letter as u64,
             line: number,
+            origin: Origin::default(),
             text: format!("{}{text}{}", dots(start > whole.start), dots(end < whole.end)),
         }
     }
@@ -235,9 +257,9 @@ impl Window {
             let most = near.iter().map(width).max().unwrap_or(0);
             (most, near.iter().filter(|line| width(line) == most).count())
         };
-        let (outer, inner) = (widest(|line| line.width), widest(|line| line.text.len()));
+        let (outer, inner) = (widest(Line::width), widest(|line| line.text.len()));
         let is_cut = move |line: &Line| {
-            line.text.len() >= 30 && (line.width == outer.0 || line.text.len() == inner.0)
+            line.text.len() >= 30 && (line.width() == outer.0 || line.text.len() == inner.0)
         };
         let looks_cut = outer.1.max(inner.1) > 1;
         [looks_cut, !looks_cut].into_iter().map(move |join| {
@@ -259,18 +281,6 @@ impl Window {
             Passage { at: before.len(), text: before + &read(at..at + 400) }
         })
     }
-}
-
-/// A launcher labels every line of a traceback as an error, source code too, so that label says
-/// nothing of the line.
-fn label_in(prefix: &[u8]) -> Tone {
-    let label =
-        memchr::memchr2_iter(b'W', b'I', prefix).find_map(|at| match prefix.get(at..at + 4)? {
-            b"WARN" => Some(Tone::Warning),
-            b"INFO" => Some(Tone::Info),
-            _ => None,
-        });
-    label.unwrap_or(Tone::Plain)
 }
 
 fn single_spaced(bytes: &[u8]) -> String {

@@ -17,6 +17,10 @@ const MOST_BYTES: usize = 1000;
 const NARROWEST_WRAP: usize = 40;
 const USUAL_WRAPS: RangeInclusive<usize> = 56..=120;
 
+/// A setting or a reading, in a list of arguments, a report, JSON or XML.
+const FIELD: &str =
+    r#"[\w .-]+ \.{4,}|[A-Z][a-z]*[\w/().-]*( [\w/().-]+)* {4,}: |"[\w .-]+": *[^"\s]|</?\w+>"#;
+
 /// What can only be the start of a message.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     let starts = [
@@ -25,6 +29,7 @@ static OPENING: LazyLock<Regex> = LazyLock::new(|| {
         r"\S+:\d+: \w*Warning",
         r"[A-Z][A-Za-z ]{0,30}: |\[(pip3|conda)\]",
         r"[EFIW](\d{4})? \S*[/:]|WARN|ERROR|INFO|NVRM",
+        FIELD,
     ];
     ascii_regex(&format!("^({})", starts.join("|")))
 });
@@ -34,10 +39,22 @@ static CODE: LazyLock<Regex> = LazyLock::new(|| {
         r#"File "|\S+\.py"?(:\d+)?,? in |Cell In|(frame )?#|at \S+\(|@ +0x"#,
         r"\$ |>>> |\S+@\S+[$#] |-*> *\d+ |\d+ {2,}",
         r"(if|elif|return|raise|assert|import|def|except) |self\.|warnings\.warn|[\w.]+ = |Namespace\(",
-        r".{0,40}Could not collect",
+        r".{0,40}Could not collect|export \w+=",
+        FIELD,
     ];
     ascii_regex(&format!("^({})", starts.join("|")))
 });
+/// Names of trouble that report none: counters at zero, and log levels in the environment.
+static IDLE: LazyLock<Regex> = LazyLock::new(|| {
+    let word = r"(?i:errors?|fail(s|ed|ures?)?|timed out|killed|aborted)";
+    let nothing = r"(0|N/A|No|None|[Ff]alse|null)";
+    ascii_regex(&format!(
+        r#"\b{word}( \w+){{0,2}}["']? *[:=] *{nothing}( *([,|;)}}]|$)| -|  | \w+[:=])|(^|[,;:=(] ?)(0|[Nn]o) {word}\b|\b[A-Z_]+=["']?[A-Z]+\b"#
+    ))
+});
+/// The same, or a row of a table or of CSV.
+static REPORT: LazyLock<Regex> =
+    LazyLock::new(|| ascii_regex(&format!(r"^({FIELD}|\|)|, \[[A-Z][A-Za-z ]+\](,|$)")));
 static FRAME: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r#"^File ".*", line \d+"#));
 static FOLDERS: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"([/\\]+[\w.+~-]+){2,}[/\\]+"));
 
@@ -60,14 +77,22 @@ impl Window {
             whole[..whole.len().min(MOST_BYTES)].to_vec()
         };
         let spaced = joined(b" ");
-        let tone = Tone::of(&spaced).unwrap_or(self.lines[lines.start].label);
         let is_in_frame = lines.start > 0 && FRAME.is_match(self.line(lines.start - 1));
-        if CODE.is_match(&spaced) || (is_in_frame && tone == Tone::Plain) {
-            return Statement { lines, tone, text: String::new() };
+        let is_code = CODE.is_match(&spaced);
+        let spaced = claims(&spaced);
+        let stated = Tone::stated(&spaced);
+        if is_code || (is_in_frame && stated.is_none()) {
+            return Statement { lines, tone: Tone::Plain, text: String::new() };
         }
+        let tone = stated.or(self.label(lines.start)).unwrap_or_else(|| Tone::implied(&spaced));
         // A line break may stand for a space or cut through a word, so both readings are there.
-        let both = if pieces.len() > 1 { [spaced, joined(b"")].join(&b'\n') } else { spaced };
+        let both =
+            if pieces.len() > 1 { [spaced, claims(&joined(b""))].join(&b'\n') } else { spaced };
         Statement { lines, tone, text: single_spaced(&FOLDERS.replace_all(&both, &b" "[..])) }
+    }
+
+    pub(in crate::read) fn is_in_report(&self, letter: usize) -> bool {
+        REPORT.is_match(self.line(self.line_of(letter)))
     }
 
     /// Whether the next line goes on with this one.
@@ -77,7 +102,7 @@ impl Window {
         }
         self.line(line).trim_ascii_end().ends_with(b":")
             || self.is_wrapped(line, |line| line.text.len())
-            || self.is_wrapped(line, |line| line.width)
+            || self.is_wrapped(line, Line::width)
     }
 
     /// Whether a line ends because the next word did not fit. Text is wrapped before or after it
@@ -97,4 +122,9 @@ impl Window {
                 || (USUAL_WRAPS.contains(&widest) && !self.line(line).ends_with(b"."))
                 || near.filter(|&line| is_full(line)).count() > 1)
     }
+}
+
+fn claims(text: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(text).replace('\u{a0}', " ");
+    IDLE.replace_all(text.as_bytes(), &b" "[..]).into_owned()
 }

@@ -9,6 +9,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{tables::TABLES, *};
 
+mod clusters;
+
 fn fixture(name: &str) -> String {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
     fs::read_to_string(folder.join(name)).unwrap()
@@ -76,6 +78,9 @@ fn the_tables_are_sound() {
         let is_modest =
             rule.confidence >= Confidence::Possible && rule.class != Class::HardwareFault;
         assert!(rule.reads.is_empty() || is_modest, "{}", rule.summary);
+        let can_be_healthy = rule.tones.iter().any(|&tone| tone > wording::Tone::Failure);
+        let is_a_cause = !matches!(rule.class, Class::Harmless | Class::Unknown);
+        assert!(!(can_be_healthy && is_a_cause), "{}", rule.summary);
         let exists = |id: &String| knowledge::defects().iter().any(|defect| defect.id == *id);
         assert!(rule.defect.iter().all(exists), "{}", rule.summary);
     }

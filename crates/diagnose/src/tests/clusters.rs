@@ -1,0 +1,117 @@
+//! Errors among the healthy output of a job of several nodes: their cures, hosts and times.
+
+use super::*;
+
+/// It names trouble of many kinds, and has none.
+const HEALTHY: &str = "\
+[2026-01-05 09:00:00,100] [INFO] [runner.py:463:main] Running on vm-1-01,vm-1-02
+vm-1-01: [WARNING]  the sparse CUDA extension is not compatible with this build
+vm-1-01: torch install path ........ ['/opt/base/lib/python3.9/site-packages/torch']
+vm-1-02:   collective_timeout_minutes ............ 10
+vm-1-02:   max_tokens_to_oom ..................... 12000
+vm-1-02:   max_size_of_tensor_dimension .......... 65536
+vm-1-02:   exit_on_missing_library ............... False
+vm-1-02: export NCCL_ASYNC_ERROR_HANDLING=1
+vm-1-02:     \"hang_detected\": false,
+";
+
+#[test]
+fn healthy_output_is_harmless_and_changes_no_cause() {
+    let healthy = HEALTHY.repeat(70);
+    assert_eq!(first(&healthy), Class::Harmless);
+    for (name, text, _) in fixtures() {
+        let cause = |text: &str| {
+            let Cause { class, confidence, advice, .. } = diagnose(text).causes.remove(0);
+            (class, confidence, advice)
+        };
+        assert_eq!(cause(&[&healthy, &*text].concat()), cause(&text), "{name}");
+    }
+}
+
+#[test]
+fn a_failure_that_the_program_got_over_does_not_explain_its_end() {
+    let complaint = "Failed to load the cuSPARSELt library\n";
+    let end = "ValueError: no data\n";
+    assert_eq!(first(&[complaint, end].concat()), Class::LibraryMissing);
+    assert_eq!(first(&[complaint, &HEALTHY.repeat(4), end].concat()), Class::Unknown);
+}
+
+#[test]
+fn versions_that_do_not_fit_are_a_note_until_something_fails() {
+    let versions = "PyTorch version: 2.9.0+cu130\nNvidia driver version: 550.54.15\n";
+    let diagnosis = diagnose(versions);
+    assert_eq!(diagnosis.causes[0].class, Class::Unknown);
+    assert!(diagnosis.notes[0].contains("too old"));
+    assert_eq!(first(&[versions, "FooError: no GPU"].concat()), Class::DriverTooOld);
+}
+
+#[test]
+fn the_advice_is_the_cure() {
+    for (name, cure) in [
+        ("ib-memlock.txt", "ulimit -l"),
+        ("roce-gid-index.txt", "NCCL_IB_GID_INDEX"),
+        ("imex-channel-missing.txt", "/dev/nvidia-caps-imex-channels"),
+        ("peer-rank-killed.txt", "log of the rank on gpu07.example.net"),
+        ("b200-nvlsm-ib-umad.txt", "modprobe ib_umad"),
+        ("sdpa-new-arch-old-cudnn.txt", "Upgrade cuDNN"),
+        ("triton-ptxas-sm121a.txt", "TRITON_PTXAS_PATH"),
+        ("vllm-free-memory.txt", "lower `--gpu-memory-utilization`"),
+        ("xid145-nonfatal.txt", "Nothing needs doing"),
+        ("operator-secure-boot.txt", "Secure Boot"),
+        ("cuinit-3-hmm.txt", "uvm_disable_hmm=1"),
+        ("slurm-gres-count.txt", "built with NVML"),
+    ] {
+        let advice = diagnose(fixture(name)).causes.remove(0).advice;
+        assert!(advice.contains(cure), "{name}: {advice}");
+    }
+}
+
+#[test]
+fn a_cause_names_no_version_that_the_input_contradicts() {
+    let version =
+        regex::Regex::new(r"(PyTorch|CUDA|cuDNN|cuBLAS|NCCL|river)( before)? \d").unwrap();
+    for rule in &TABLES.rules {
+        let text = format!("{} {:?}", rule.summary, rule.advice);
+        assert!(!version.is_match(&text) || !rule.versions.is_empty(), "{text}");
+    }
+    for (error, named, later) in [
+        ("Error: No execution plans support the graph.", "2.5", "torch==2.9.0"),
+        ("RuntimeError: cuFFT error: CUFFT_INTERNAL_ERROR", "11.7", "torch==2.0.1+cu118"),
+        ("Floating point exception on an H20", "12.4.5", "nvidia-cublas-cu12==12.8.4.1"),
+        ("_VF.lstm\nCUDNN_STATUS_NOT_SUPPORTED", "cuDNN 9", "nvidia-cudnn-cu12==8.9.2.26"),
+    ] {
+        let names_it =
+            |text: &str| diagnose(text).causes.iter().any(|it| it.summary.contains(named));
+        assert!(names_it(error) && !names_it(&format!("{error}\n{later}")), "{error}");
+    }
+}
+
+#[test]
+fn the_hosts_of_the_error_come_first_and_its_time_with_them() {
+    let error =
+        "[2026-01-05 10:00:07] n3:1:2 [0] NCCL WARN Connection closed by remote peer n7<5>\n";
+    let end = "srun: error: n4: task 1: Exited with exit code 1\n";
+    // In the middle of a long log too.
+    for repeats in [3, 3000] {
+        let healthy = HEALTHY.repeat(repeats);
+        let facts = diagnose([&healthy, error, &healthy, end].concat()).facts;
+        assert_eq!(facts.hosts[..3], ["n3", "n7", "n4"]);
+        assert_eq!((facts.hosts.len(), facts.peer.as_deref()), (5, Some("n7")));
+        let time = facts.time.unwrap();
+        assert_eq!((time.year, time.clock.to_string()), (Some(2026), "10:00:07".into()));
+        assert_eq!((time.offset_seconds, time.line), (None, 9 * repeats as u64 + 1));
+    }
+    assert_eq!(diagnose(HEALTHY).facts.time, None);
+    let crowd: String = (0..400).map(|host| format!("w{host}: started\n")).collect();
+    let hosts = diagnose(crowd + "w300: CUDA out of memory").facts.hosts;
+    assert_eq!((hosts[0].as_str(), hosts.len()), ("w300", facts::MOST_HOSTS));
+}
+
+#[test]
+fn the_check_is_of_the_environment_that_failed() {
+    let error = "File \"/srv/env/lib/python3.9/site-packages/torch/a.py\"\nundefined symbol: x";
+    assert_eq!(
+        diagnose([HEALTHY, error].concat()).check.unwrap(),
+        "gpuvitals check --stack /srv/env"
+    );
+}
