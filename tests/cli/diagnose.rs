@@ -3,7 +3,7 @@
 use std::{fs, process::Output};
 
 use gpuvitals_standins::{Effect, Library, Rig};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::server::Server;
 
@@ -63,6 +63,21 @@ fn input_that_cannot_be_read_is_an_error_that_says_why() {
         assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
         assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
     }
+}
+
+#[test]
+fn a_dead_peer_is_named_with_the_hosts_and_the_time() {
+    let paste =
+        "2026-01-05T10:00:07+01:00 n3:1:2 [0] NCCL WARN Connection closed by remote peer n7<5>";
+    let output = run(&Rig::without_driver(), paste, &["--format", "json"]);
+    let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(classes(&answer), ["peer-failed"]);
+    assert!(answer["causes"][0]["summary"].as_str().unwrap().contains("on n7"));
+    assert_eq!(answer["facts"]["hosts"], json!(["n3", "n7"]));
+    assert_eq!(
+        answer["facts"]["time"],
+        json!({"year": 2026, "month": 1, "day": 5, "clock": "10:00:07", "offset_seconds": 3600, "line": 1})
+    );
 }
 
 #[test]

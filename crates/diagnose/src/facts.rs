@@ -115,6 +115,7 @@ gpuvitals_model::words! {
         Memlock,
         /// cuDNN could not plan a graph, such as attention.
         NoPlan,
+        CudnnGraph,
         /// nvidia-smi has an error in place of a reading.
         Unreadable,
         /// The output of nvidia-smi, or of a test that passed.
@@ -210,6 +211,7 @@ pub(super) struct Facts {
     pub(super) said: BTreeMap<usize, Quote>,
     pub(super) readings: Vec<Reading>,
     pub(super) hosts: Vec<Host>,
+    pub(super) last_line: u64,
 }
 
 impl Facts {

@@ -127,15 +127,15 @@ fn by_wording(facts: &Facts, known: &[Candidate]) -> Vec<Candidate> {
     };
     let mut readings: Vec<_> = facts.readings.iter().filter(may_explain).collect();
     readings.sort_by_key(|reading| reading.tone);
-    let errors = facts.readings.iter().filter(|reading| reading.tone == Tone::Error);
-    let last_error = errors.map(|reading| reading.quote.line).max();
     let interpret = |reading: &Reading| {
         let was_outlived = reading.tone != Tone::Error && last_step(facts) >= Some(reading.end);
+        let may_be = |class| match class {
+            Class::Harmless => true,
+            Class::Unknown => !was_outlived,
+            _ => !was_outlived && (reading.tone == Tone::Error || led_to_the_end(reading, facts)),
+        };
         let rules = reading.rules.iter().map(|&index| &TABLES.rules[index]);
-        let is_far_back = reading.tone == Tone::Failure
-            && last_error.is_some_and(|line| line > reading.quote.line + LINES_TO_RECOVER);
-        let mut rules =
-            rules.filter(|rule| !(was_outlived || is_far_back) || rule.class == Class::Harmless);
+        let mut rules = rules.filter(|rule| may_be(rule.class));
         let mut found = rules.find_map(|rule| apply(rule, Some(&reading.quote), facts))?;
         if found.is_a_cause() {
             found.summary.push_str(" That goes by the wording alone: no rule knows this message.");
@@ -156,6 +156,13 @@ fn by_wording(facts: &Facts, known: &[Candidate]) -> Vec<Candidate> {
         _ => true,
     });
     found.into_iter().map(|(_, found)| found).collect()
+}
+
+/// Whether an error, or the end of the input, comes soon after a statement.
+fn led_to_the_end(reading: &Reading, facts: &Facts) -> bool {
+    let errors = facts.readings.iter().filter(|reading| reading.tone == Tone::Error);
+    let mut ends = errors.map(|error| error.quote.line).chain([facts.last_line]);
+    ends.any(|line| (reading.quote.line..=reading.quote.line + LINES_TO_RECOVER).contains(&line))
 }
 
 fn last_step(facts: &Facts) -> Option<u64> {

@@ -45,6 +45,7 @@ pub(super) fn facts(input: impl Read) -> Result<Facts, InputError> {
     let mut scan = Scan { facts: Facts::default(), tries, xids: BTreeMap::new() };
     let mut window = Window::new();
     input::for_each_line(input, |number, line| {
+        scan.facts.last_line = number;
         window.push(number, line);
         if window.is_full() {
             scan.search(&window, false);

@@ -34,6 +34,7 @@ fn a_failure_that_the_program_got_over_does_not_explain_its_end() {
     let end = "ValueError: no data\n";
     assert_eq!(first(&[complaint, end].concat()), Class::LibraryMissing);
     assert_eq!(first(&[complaint, &HEALTHY.repeat(4), end].concat()), Class::Unknown);
+    assert_eq!(first(&[complaint, &HEALTHY.repeat(4)].concat()), Class::Unknown);
 }
 
 #[test]
