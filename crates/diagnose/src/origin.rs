@@ -19,7 +19,7 @@ const MONTHS: [&str; 12] =
 const HOSTS: &[&str] = &[
     r"(?:^|[\s:\]])HOST:\d+:\d+ \[\d+\] ",                // NCCL
     r"\[HOST:\d{3,} *(?::\d+ *)*\] ",                     // Open MPI, UCX
-    r"^[A-Z][a-z]{2} [ \d]\d [\d:.]{8,} HOST \S+: ",      // syslog
+    r"^\W?[A-Z][a-z]{2} +\d\d? [\d:.]{8,} HOST \S+: ",    // syslog
     r"^\d{4}-\d\d-\d\dT\S+ HOST (?:kernel|\S+\[\d+\]): ", // the journal
     r"srun: error: HOST: tasks? \d",
     r"slurmstepd-HOST: ",

@@ -103,6 +103,7 @@ fn the_hosts_of_the_error_come_first_and_its_time_with_them() {
         assert_eq!((time.offset_seconds, time.line), (None, 9 * repeats as u64 + 1));
     }
     assert_eq!(diagnose(HEALTHY).facts.time, None);
+    assert_eq!(diagnose(error.replace(' ', "\u{a0}")).facts.time, diagnose(error).facts.time);
     let crowd: String = (0..400).map(|host| format!("w{host}: started\n")).collect();
     let hosts = diagnose(crowd + "w300: CUDA out of memory").facts.hosts;
     assert_eq!((hosts[0].as_str(), hosts.len()), ("w300", facts::MOST_HOSTS));

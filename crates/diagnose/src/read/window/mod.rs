@@ -91,8 +91,8 @@ impl Window {
     }
 
     pub(super) fn push(&mut self, number: u64, line: &[u8]) {
-        let line = match memchr::memchr(0x1b, line) {
-            Some(_) => ESCAPE.replace_all(line, &b""[..]),
+        let line = match memchr::memchr2(0x1b, 0xc2, line) {
+            Some(_) => plain(line),
             None => Cow::Borrowed(line),
         };
         let (prefix, message) = prefix::split(&line);
@@ -280,6 +280,16 @@ impl Window {
             let before = read(at.saturating_sub(200)..at);
             Passage { at: before.len(), text: before + &read(at..at + 400) }
         })
+    }
+}
+
+/// Without colours, and with ordinary spaces for the no-break spaces of web pages.
+fn plain(line: &[u8]) -> Cow<'_, [u8]> {
+    static NO_BREAK: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"\xc2\xa0"));
+    let line = ESCAPE.replace_all(line, &b""[..]);
+    match memchr::memchr(0xc2, &line) {
+        Some(_) => NO_BREAK.replace_all(&line, &b" "[..]).into_owned().into(),
+        None => line,
     }
 }
 

@@ -125,6 +125,5 @@ impl Window {
 }
 
 fn claims(text: &[u8]) -> Vec<u8> {
-    let text = String::from_utf8_lossy(text).replace('\u{a0}', " ");
-    IDLE.replace_all(text.as_bytes(), &b" "[..]).into_owned()
+    IDLE.replace_all(text, &b" "[..]).into_owned()
 }
