@@ -1,6 +1,6 @@
 //! Exit codes. Scripts drain nodes and halt rollouts on these, so their meanings never change.
 
-use std::process::ExitCode;
+use std::{fmt::Display, process::ExitCode};
 
 use gpuvitals_model::text::printable;
 
@@ -20,6 +20,21 @@ pub(crate) enum Exit {
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(exit as u8)
+    }
+}
+
+/// For a command that carries on past damage in a database: names each piece, and counts them.
+#[derive(Debug, Default)]
+pub(crate) struct DamageCount(pub(crate) u64);
+
+impl DamageCount {
+    pub(crate) fn report(&mut self, damage: impl Display) {
+        self.0 += 1;
+        eprintln!("error: {}", printable(&damage.to_string()));
+    }
+
+    pub(crate) fn exit(&self) -> Exit {
+        if self.0 == 0 { Exit::Fine } else { Exit::Error }
     }
 }
 

@@ -25,12 +25,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use bounds::Bounds;
 pub use export::{Export, ExportError, WebhookError, WebhookUrl};
-pub(crate) use fleet::Imported;
 pub use fleet::{Fleet, FleetError, Snapshot};
+pub(crate) use fleet::{Imported, Undone};
 pub use query::services;
 pub use security::{Protection, Security, SecurityError};
 pub use server::{Collector, ServeError, Settings};
-pub use store::{IfMissing, Migrated, StoreError, back_up, migrate};
+pub use store::{Damage, IfMissing, Migrated, StoreError, back_up, migrate};
 pub use transfer::{SortError, Sorted, Sorter, SpillReader, SpillWriter};
 
 /// Ignores poisoning, so that one request's panic does not fail every later request.

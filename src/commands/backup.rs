@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use indicatif::HumanBytes;
 
-use crate::{exit::Exit, output::Output};
+use crate::{
+    exit::{DamageCount, Exit},
+    output::Output,
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -18,10 +21,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { file, db, output }: &Args) -> anyhow::Result<Exit> {
-    let bytes = gpuvitals_collector::back_up(db, file)?;
+    let mut damaged = DamageCount::default();
+    let bytes = gpuvitals_collector::back_up(db, file, |damage| damaged.report(damage))?;
     let file = file.display().to_string();
-    output.print(&serde_json::json!({ "file": file, "bytes": bytes }), |page| {
-        page.line(format!("Wrote {file}, {}.", HumanBytes(bytes)));
-    })?;
-    Ok(Exit::Fine)
+    output.print(
+        &serde_json::json!({ "file": file, "bytes": bytes, "damaged": damaged.0 }),
+        |page| {
+            let lack = if damaged.0 > 0 { ", with all that could be read" } else { "" };
+            page.line(format!("Wrote {file}, {}{lack}.", HumanBytes(bytes)));
+        },
+    )?;
+    Ok(damaged.exit())
 }

@@ -6,14 +6,14 @@ use gpuvitals_collector::{SpillReader, SpillWriter};
 use gpuvitals_model::text::printable;
 use gpuvitals_proto::{
     limits, required,
-    v1::{ExportRequest, transfer_service_client::TransferServiceClient},
+    v1::{ExportRequest, ExportResponse, transfer_service_client::TransferServiceClient},
 };
 use gpuvitals_table::{self, Columns, Writer};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     access::{Access, Link},
-    exit::Exit,
+    exit::{DamageCount, Exit},
 };
 
 #[derive(Debug, clap::Args)]
@@ -44,7 +44,8 @@ pub(crate) fn run(Args { format, access }: Args) -> anyhow::Result<Exit> {
     let to_terminal = io::stdout().is_terminal();
     let bar = if to_terminal { ProgressBar::hidden() } else { ProgressBar::no_length() };
     bar.set_style(ProgressStyle::with_template("fetching {pos} runs and events")?);
-    let (columns, records) = access.call(async |link| fetch(link, &bar).await)?;
+    let mut damaged = DamageCount::default();
+    let (columns, records) = access.call(async |link| fetch(link, &bar, &mut damaged).await)?;
 
     bar.set_style(ProgressStyle::with_template("writing {bar:40} {pos}/{len} runs and events")?);
     bar.set_length(records.records_left());
@@ -62,24 +63,43 @@ pub(crate) fn run(Args { format, access }: Args) -> anyhow::Result<Exit> {
     match write() {
         // A reader that stops early, as `head` does, is no error.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(Exit::Fine),
+        _ => Ok(damaged.exit()),
     }
 }
 
 /// Takes in every record before any is written: a header needs them all, and a broken connection
 /// must not leave what looks like a whole table.
-async fn fetch(link: Link, bar: &ProgressBar) -> anyhow::Result<(Columns, SpillReader)> {
+async fn fetch(
+    link: Link,
+    bar: &ProgressBar,
+    damaged: &mut DamageCount,
+) -> anyhow::Result<(Columns, SpillReader)> {
     let mut client =
         TransferServiceClient::new(link).max_decoding_message_size(limits::MESSAGE_BYTES);
     let mut responses = client.export(ExportRequest {}).await?.into_inner();
-    let (mut columns, mut tape) = (Columns::default(), SpillWriter::new()?);
-    while let Some(response) = responses.message().await? {
-        let packed = required("record", response.record)?;
-        columns.make_room_for(&packed.unpack()?);
-        tape.push(&packed)?;
+    let (mut columns, mut spill) = (Columns::default(), SpillWriter::new()?);
+    while let Some(ExportResponse { record, damage }) = responses.message().await? {
+        if !damage.is_empty() {
+            bar.suspend(|| damaged.report(damage));
+            continue;
+        }
+        let packed = required("record", record)?;
+        match packed.unpack() {
+            Ok(record) => {
+                columns.make_room_for(&record);
+                spill.push(&packed)?;
+            }
+            Err(reason) => {
+                let id = packed.record_id()?;
+                bar.suspend(|| {
+                    damaged
+                        .report(format!("record {id} cannot be read, and was left out: {reason}"))
+                });
+            }
+        }
         bar.inc(1);
     }
-    Ok((columns, tape.rewind()?))
+    Ok((columns, spill.rewind()?))
 }
 
 /// Spells out control characters, which a file keeps as they are.

@@ -6,7 +6,10 @@ use gpuvitals_collector::Migrated;
 use gpuvitals_model::text::count;
 use indicatif::ProgressBar;
 
-use crate::{exit::Exit, output::Output};
+use crate::{
+    exit::{DamageCount, Exit},
+    output::Output,
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -21,9 +24,13 @@ pub(crate) struct Args {
 
 pub(crate) fn run(Args { file, db, output }: &Args) -> anyhow::Result<Exit> {
     let bar = ProgressBar::no_length();
-    let migrated = gpuvitals_collector::migrate(file, db, |copied, all| {
+    let progress = |copied, all| {
         bar.set_length(all);
         bar.set_position(copied);
+    };
+    let mut damaged = DamageCount::default();
+    let migrated = gpuvitals_collector::migrate(file, db, progress, |damage| {
+        bar.suspend(|| damaged.report(damage))
     });
     bar.finish_and_clear();
     let migrated @ Migrated { records, nodes, acknowledgements, tokens, identities } = migrated?;
@@ -37,5 +44,5 @@ pub(crate) fn run(Args { file, db, output }: &Args) -> anyhow::Result<Exit> {
             count(identities, "enrolment"),
         ));
     })?;
-    Ok(Exit::Fine)
+    Ok(damaged.exit())
 }

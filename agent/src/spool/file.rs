@@ -1,8 +1,9 @@
 //! The spool's SQLite file: whose it is, which schema it has, and all the SQL.
 
 use std::{
-    collections::{BTreeMap, HashSet},
-    fs,
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -17,6 +18,10 @@ use super::Entry;
 const APPLICATION_ID: i32 = 0x6770_7573;
 /// Never edit a released step; add one.
 const SCHEMA: [&str; 1] = [include_str!("schema-1.sql")];
+/// SQLite's default, which every spool has.
+pub(super) const PAGE_BYTES: usize = 4096;
+/// The spool holds the node's results and the agent's own state.
+const PRIVATE: u32 = 0o600;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -42,6 +47,18 @@ impl From<rusqlite::Error> for Fault {
     }
 }
 
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::*;
+        match error.kind() {
+            PermissionDenied | ReadOnlyFilesystem | NotFound | NotADirectory | IsADirectory => {
+                Self::Unusable(error.to_string())
+            }
+            _ => Self::Disk(error.to_string()),
+        }
+    }
+}
+
 type Result<T> = std::result::Result<T, Fault>;
 
 #[derive(Debug)]
@@ -50,7 +67,21 @@ pub(super) struct File(Connection);
 impl File {
     /// Nothing is written until the file is known to be ours, and no newer than this build.
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let mut connection = Connection::open(Path::new(".").join(path))?;
+        let path = &Path::new(".").join(path);
+        let log = with_suffix(path, "-wal");
+        let has_log = fs::metadata(&log).is_ok_and(|log| log.len() > 0);
+        let bytes = match fs::metadata(path) {
+            Ok(file) if !file.is_file() => return Err(Fault::Unusable("it is not a file".into())),
+            Ok(file) => file.len(),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            Err(_) if has_log => 0,
+            Err(_) => create(path)?,
+        };
+        // SQLite would take it for a new file, and delete its log.
+        if bytes < 512 {
+            return Err(Fault::Damaged(format!("it has been cut to {bytes} bytes")));
+        }
+        let mut connection = Connection::open(path)?;
         // Without it the log needs a shared-memory file, which a full disk would refuse.
         connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
         connection.pragma_update(None, "cache_size", -128)?;
@@ -71,14 +102,21 @@ impl File {
                 SCHEMA.len()
             )));
         }
+        // With a log, a full disk may have stopped a checkpoint in the middle of a page.
+        if !has_log && !bytes.is_multiple_of(PAGE_BYTES as u64) {
+            return Err(Fault::Damaged("it ends in the middle of a page".into()));
+        }
         let verdict: String =
             connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Fault::Damaged(verdict.replace('\n', " ")));
         }
         if is_blank {
-            connection.pragma_update(None, "auto_vacuum", "FULL")?;
-            connection.pragma_update(None, "application_id", APPLICATION_ID)?;
+            initialise(&connection)?;
+        }
+        // Release a5fd227 left that to the umask.
+        for file in [path, &log] {
+            fs::set_permissions(file, fs::Permissions::from_mode(PRIVATE)).ok();
         }
         connection.execute_batch(
             "PRAGMA journal_mode = WAL;
@@ -93,40 +131,6 @@ impl File {
             }
         })?;
         Ok(Self(connection))
-    }
-
-    /// Moves a damaged file aside, and gives `rescue` each record that can still be read from it.
-    pub(super) fn salvage(path: &Path, mut rescue: impl FnMut(Entry, Vec<u8>)) -> PathBuf {
-        let aside = path.with_extension("damaged");
-        for suffix in ["", "-wal"] {
-            let [from, to] = [path, &aside].map(|file| {
-                let mut name = file.as_os_str().to_owned();
-                name.push(suffix);
-                name
-            });
-            fs::remove_file(&to).ok();
-            fs::rename(from, to).ok();
-        }
-        let Ok(connection) = Connection::open(Path::new(".").join(&aside)) else { return aside };
-        // This lets SQLite read a file that is shorter than its header says.
-        connection.pragma_update(None, "writable_schema", true).ok();
-        // Reading stops at the damage, so come at it from both ends.
-        let mut rescued = HashSet::new();
-        for order in ["ASC", "DESC"] {
-            let query = format!(
-                "SELECT id, kept_at, is_health, length(record), checksum, record
-                 FROM records ORDER BY place {order}"
-            );
-            let Ok(mut query) = connection.prepare(&query) else { break };
-            let rows =
-                query.query_map([], |row| Ok((entry(row)?, checked(row.get(4)?, row.get(5)?))));
-            for (entry, record) in rows.into_iter().flatten().map_while(|row| row.ok()) {
-                if let Some(record) = record.filter(|_| rescued.insert(entry.id)) {
-                    rescue(entry, record);
-                }
-            }
-        }
-        aside
     }
 
     pub(super) fn entries(&self) -> Result<Vec<Entry>> {
@@ -194,13 +198,37 @@ impl File {
     }
 }
 
+/// Gives the new file's size. It appears with its first page, so an empty file has always been cut.
+fn create(path: &Path) -> Result<u64> {
+    let new = with_suffix(path, ".new");
+    fs::remove_file(&new).ok();
+    fs::File::options().write(true).create_new(true).mode(PRIVATE).open(&new)?;
+    let connection = Connection::open(&new)?;
+    connection.pragma_update(None, "journal_mode", "OFF")?;
+    initialise(&connection)?;
+    drop(connection);
+    fs::rename(new, path)?;
+    Ok(fs::metadata(path)?.len())
+}
+
+fn initialise(connection: &Connection) -> rusqlite::Result<()> {
+    connection.pragma_update(None, "auto_vacuum", "FULL")?;
+    connection.pragma_update(None, "application_id", APPLICATION_ID)
+}
+
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
 fn entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<Entry> {
     let (id, kept_at, is_health, bytes) = row.try_into()?;
     Ok(Entry { id: RecordId(id), kept_at, is_health, bytes, unwritten: None })
 }
 
 /// SQLite does not notice a changed bit inside a value, and a changed measurement would be believed.
-fn checksum(record: &[u8]) -> i64 {
+pub(super) fn checksum(record: &[u8]) -> i64 {
     xxh3_64(record).cast_signed()
 }
 

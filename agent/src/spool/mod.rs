@@ -9,6 +9,7 @@
 mod clock;
 mod dates;
 mod file;
+mod salvage;
 #[cfg(test)]
 mod tests;
 
@@ -293,12 +294,9 @@ impl Spool {
         self.file = None;
         let known = self.entries.len();
         self.entries.retain(|entry| entry.unwritten.is_some());
-        let aside = File::salvage(&self.path, |entry, record| {
-            if !self.removed.contains(&entry.id) {
-                self.entries.push_back(Entry { unwritten: Some(record), ..entry });
-            }
-        });
-        self.entries.make_contiguous().sort_by_key(|entry| entry.kept_at);
+        let (aside, mut rescued) = salvage::salvage(&self.path);
+        rescued.retain(|entry| !self.removed.contains(&entry.id));
+        self.entries = rescued.into_iter().chain(mem::take(&mut self.entries)).collect();
         self.dropped += known.saturating_sub(self.entries.len()) as u64;
         tracing::warn!("{}: {reason}", Trouble::Damaged(aside.clone()));
         self.damage = Some((aside, Instant::now()));

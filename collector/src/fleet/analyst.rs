@@ -10,8 +10,8 @@ use gpuvitals_analysis::{Analyzer, Overlay, Pins};
 use jiff::Timestamp;
 use rayon::prelude::*;
 
-use super::{Fleet, Result, Snapshot};
-use crate::{health::FleetContext, lock};
+use super::{Fleet, Result, Snapshot, node::NodeState};
+use crate::{health::FleetContext, lock, store::Position};
 
 /// The clock alone can change findings, as when a node goes silent.
 const SHELF_LIFE: Duration = Duration::from_secs(30);
@@ -29,6 +29,8 @@ const PINNING_ROUNDS: usize = 3;
 pub(super) struct Analyst {
     analyzer: Mutex<Analyzer>,
     latest: Mutex<Option<Arc<Snapshot>>>,
+    /// The last removal of records that the analyzer has begun again after.
+    rewrite: Mutex<Position>,
 }
 
 impl Analyst {
@@ -77,6 +79,12 @@ impl Fleet {
             && (latest.begun > called || self.is_current(&latest)?)
         {
             return Ok(latest);
+        }
+        // The analyzer keeps evidence that it has once been given.
+        let rewrite = self.store.last_rewrite(None)?;
+        if rewrite != *lock(&self.analyst.rewrite) {
+            self.replica.note_all()?;
+            (*analyzer, *lock(&self.analyst.rewrite)) = (Analyzer::default(), rewrite);
         }
         // Read before the nodes catch up, so that whatever they miss makes this snapshot stale.
         let editions = self.editions();
@@ -128,11 +136,12 @@ impl Fleet {
         // The latest first, so that it is known from the start which are long gone.
         while !changed.is_empty() {
             let first = changed.len().saturating_sub(NODES_AT_ONCE);
-            let read = changed[first..]
-                .par_iter()
-                .map(|node| Ok(self.replica.caught_up(node)?.summary.profile(node)));
+            let read = changed[first..].par_iter().map(|node| {
+                let state = self.replica.caught_up(node)?;
+                Ok((!self.forget_if_emptied(node, &state)?).then(|| state.summary.profile(node)))
+            });
             let updated = read.collect::<Result<Vec<_>>>().and_then(|profiles| {
-                profiles.into_iter().for_each(|profile| analyzer.update(profile));
+                profiles.into_iter().flatten().for_each(|profile| analyzer.update(profile));
                 if first > 0 && self.latest().is_none() {
                     self.expire(analyzer, overlay)
                 } else {
@@ -157,6 +166,17 @@ impl Fleet {
             pinned.inspect_err(retry)?.into_iter().for_each(|profile| analyzer.update(profile));
         }
         Ok(())
+    }
+
+    /// A node that only an import had brought goes when that is undone.
+    fn forget_if_emptied(&self, node: &str, state: &NodeState) -> Result<bool> {
+        let is_emptied = state.health_state.newest().is_none()
+            && self.agents.contact(node).is_none()
+            && self.store.last_rewrite(Some(node))? > Position::START;
+        if is_emptied {
+            self.replica.view().forget(node);
+        }
+        Ok(is_emptied)
     }
 
     fn expire(&self, analyzer: &mut Analyzer, overlay: Overlay<'_>) -> Result<()> {

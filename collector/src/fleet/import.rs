@@ -1,10 +1,14 @@
 //! Imports: records that merge into what is stored, all of them or none.
 
-use gpuvitals_model::{Origin, Record};
-use gpuvitals_proto::v1::PackedRecord;
+use gpuvitals_model::{CLOCK_TOLERANCE, Origin, Record};
+use gpuvitals_proto::Invalid;
+use jiff::Timestamp;
 
-use super::{Fleet, FleetError};
-use crate::store::{Entry, Revision};
+use super::{
+    Fleet, FleetError,
+    layers::{self, Layer},
+};
+use crate::store::{ImportId, Revision};
 
 /// What became of an import's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +29,7 @@ impl Fleet {
     /// Ingest waits meanwhile, so `records` should not wait for a network.
     pub(crate) fn import<E: From<FleetError>>(
         &self,
+        import: ImportId,
         records: impl IntoIterator<Item = Result<Record, E>>,
     ) -> Result<Imported, E> {
         let mut records = records.into_iter().peekable();
@@ -39,40 +44,49 @@ impl Fleet {
             let record = record?;
             if (record.origin == Origin::Simulated) != (origin == Origin::Simulated) {
                 let mixed = "an import cannot mix simulated and real records";
-                return Err(FleetError::from(gpuvitals_proto::Invalid::new(mixed)).into());
+                return Err(FleetError::from(Invalid::new(mixed)).into());
             }
-            store_one(&mut *revision, record, &mut imported)?;
+            if record.time.duration_since(Timestamp::now()) > CLOCK_TOLERANCE {
+                let Record { node, time, .. } = record;
+                let early = format!(
+                    "a record of {node:?} is dated {time}, which is in the future by the collector's clock"
+                );
+                return Err(FleetError::from(Invalid::new(early)).into());
+            }
+            store_one(&mut *revision, Layer { import: Some(import), record }, &mut imported)?;
         }
-        revision.commit().map_err(FleetError::from)?;
-        // So that the next reader need not catch up.
-        self.refresh()?;
-        self.replica.save_checkpoints(0).map_err(FleetError::from)?;
+        revision.note_import(import).and_then(|()| revision.commit()).map_err(FleetError::from)?;
+        self.settle()?;
         Ok(imported)
+    }
+
+    /// After a revision, so that the next reader need not catch up.
+    pub(super) fn settle(&self) -> Result<(), FleetError> {
+        self.refresh()?;
+        Ok(self.replica.save_checkpoints(0)?)
     }
 }
 
 fn store_one(
     revision: &mut dyn Revision,
-    record: Record,
+    new: Layer,
     imported: &mut Imported,
 ) -> Result<(), FleetError> {
-    if revision.is_pruned(&record.node, record.time)? {
+    if revision.is_pruned(&new.record.node, new.record.time)? {
         imported.too_old += 1;
         return Ok(());
     }
-    let stored = revision.records_at(&record.node, record.time)?;
-    let mut stored = stored.iter().filter_map(|packed| packed.unpack().ok());
-    let (record, tally) = match stored.find(|stored| gpuvitals_table::is_same(stored, &record)) {
-        None => (record, &mut imported.added),
-        Some(stored) => match gpuvitals_table::updated(&stored, record) {
-            Some(merged) => (merged, &mut imported.merged),
-            None => {
-                imported.unchanged += 1;
-                return Ok(());
-            }
-        },
+    let Some((stored, mut layers)) = layers::find(revision, &new.record)? else {
+        imported.added += 1;
+        return layers::put(revision, &new.record, std::slice::from_ref(&new));
     };
-    *tally += 1;
-    let packed = PackedRecord::pack(&record);
-    Ok(revision.put(&Entry { record: packed.unpack()?, packed })?)
+    let Some(merged) = gpuvitals_table::updated(&stored, new.record.clone()) else {
+        imported.unchanged += 1;
+        return Ok(());
+    };
+    imported.merged += 1;
+    // Two files that keep correcting each other need no more than a layer each.
+    layers.retain(|layer| *layer != new);
+    layers.push(new);
+    layers::put(revision, &merged, &layers)
 }

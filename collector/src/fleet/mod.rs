@@ -7,6 +7,7 @@
 mod admission;
 mod analyst;
 mod import;
+mod layers;
 mod node;
 mod replica;
 mod retention;
@@ -15,22 +16,23 @@ mod snapshot;
 mod status;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod view;
 
-use std::{ops::ControlFlow, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use gpuvitals_model::finding::Acknowledgement;
-use gpuvitals_proto::{Invalid, v1::PackedRecord};
+use gpuvitals_proto::Invalid;
 
 use self::analyst::Analyst;
 pub use self::snapshot::Snapshot;
-pub(crate) use self::{admission::Admission, import::Imported, replica::Replica};
+pub(crate) use self::{admission::Admission, import::Imported, replica::Replica, undo::Undone};
 use crate::{
     Bounds,
     agents::Agents,
     counters::Counters,
     lease::Lease,
-    store::{self, Entry, FleetKind, IfMissing, Position, Store, StoreError},
+    store::{self, Entry, FleetKind, IfMissing, Store, StoreError, VisitChecked},
 };
 
 pub struct Fleet {
@@ -125,24 +127,9 @@ impl Fleet {
         self.refresh().map(|_| existed)
     }
 
-    /// Visits every record, node by node and in order of time, until told to stop.
-    pub(crate) fn records(
-        &self,
-        mut visit: impl FnMut(PackedRecord) -> ControlFlow<()>,
-    ) -> Result<()> {
-        let mut nodes = self.store.changes(Position::START)?;
-        nodes.sort_by(|left, right| left.node.cmp(&right.node));
-        let mut flow = ControlFlow::Continue(());
-        for change in nodes {
-            self.store.history(&change.node, Position::START, &mut |_, packed| {
-                flow = visit(packed);
-                flow
-            })?;
-            if flow.is_break() {
-                break;
-            }
-        }
-        Ok(())
+    /// Visits every record, node by node and in order of time, and what is damaged.
+    pub(crate) fn records(&self, visit: VisitChecked<'_>) -> Result<()> {
+        Ok(self.store.every_record(visit)?)
     }
 
     pub(crate) fn admit(&self, kind: FleetKind) -> Result<()> {

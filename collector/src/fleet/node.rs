@@ -114,22 +114,27 @@ impl NodeState {
 
     pub(super) fn rebuilt(store: &dyn Store, node: &str, pins: &Pins) -> Result<Self> {
         loop {
+            let rewrite = store.last_rewrite(Some(node))?;
             let (digested, horizon) = Self::digested(store, node, pins)?;
             // In the store's own order nothing is late.
-            let state = digested.extended(store, node, Position::START)?.unwrap_or_default();
-            if store.upkeep().horizon(node)? == horizon {
+            let mut state = digested.extended(store, node, Position::START)?.unwrap_or_default();
+            state.through = state.through.max(rewrite);
+            if store.upkeep().horizon(node)? == horizon
+                && store.last_rewrite(Some(node))? == rewrite
+            {
                 return Ok(state);
             }
         }
     }
 
-    /// None if a record is late, or if one was pruned before this state had it.
+    /// None if a record is late, if one was pruned before this state had it, or if one was removed.
     fn continued(self, store: &dyn Store, node: &str) -> Result<Option<Self>> {
         let after = self.through;
         let state = self.extended(store, node, after)?;
         // Asked last, since pruning may go on meanwhile.
         let horizon = store.upkeep().horizon(node)?;
-        Ok(state.filter(|_| horizon.is_none_or(|horizon| horizon.position <= after)))
+        let is_void = store.last_rewrite(Some(node))? > after;
+        Ok(state.filter(|_| !is_void && horizon.is_none_or(|horizon| horizon.position <= after)))
     }
 
     fn extended(mut self, store: &dyn Store, node: &str, after: Position) -> Result<Option<Self>> {
@@ -137,8 +142,9 @@ impl NodeState {
         store.history(node, after, &mut |position, packed| {
             match packed.unpack() {
                 Ok(record) => late = self.observe(position, &record).is_err(),
-                Err(reason) => {
-                    tracing::error!(node, "a stored record cannot be read: {reason}");
+                Err(_) => {
+                    let id = packed.record_id().map(|id| id.to_string()).unwrap_or_default();
+                    tracing::error!(node, "record {id} is damaged, and was left out");
                     self.through = self.through.max(position);
                 }
             }

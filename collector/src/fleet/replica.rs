@@ -137,6 +137,18 @@ impl Replica {
         if self.store.head()? < seen { Err(StoreError::WentBack) } else { Ok(()) }
     }
 
+    /// Has every node read again, even those that are long gone.
+    pub(super) fn note_all(&self) -> Result<()> {
+        let _following = lock(&self.following);
+        let changes = self.store.changes(Position::START)?;
+        let mut view = self.view();
+        changes.iter().for_each(|change| view.note(change));
+        let names = Vec::from_iter(view.nodes.keys().cloned());
+        view.changed.extend(names);
+        drop(view);
+        self.reload_horizons()
+    }
+
     /// Reads a node that is not in memory, since it is about to report.
     pub(crate) fn wake(&self, name: &str) -> Result<()> {
         self.introduce(name);
@@ -157,7 +169,10 @@ impl Replica {
             None => NodeState::saved(&*self.store, name)?,
         };
         let (through, runs) = (state.through, state.health_state.runs());
-        let state = state.caught_up(&*self.store, name)?;
+        let newest = self.view().nodes.get(name).map_or(Position::START, |node| node.newest);
+        let mut state = state.caught_up(&*self.store, name)?;
+        // Its last record may have been lost to damage, and must not be waited for.
+        state.through = state.through.max(newest);
         let unsaved =
             state.health_state.runs().saturating_sub(runs).max((state.through > through).into());
         self.view().restore(name, state.clone(), unsaved);

@@ -27,6 +27,7 @@ impl Fleet {
         if !upkeep.has_records_before(node, time)? {
             return Ok(0);
         }
+        let rewrite = self.store.last_rewrite(Some(node))?;
         let (mut state, from) = NodeState::digested(&*self.store, node, &self.analyst.pins(node))?;
         let (mut last_second, mut in_order) = (None, true);
         self.store.history(node, Position::START, &mut |position, packed| {
@@ -42,6 +43,7 @@ impl Fleet {
             }
             ControlFlow::Continue(())
         })?;
+        in_order &= self.store.last_rewrite(Some(node))? == rewrite;
         let Some((second, body)) = last_second.zip(state.encode()).filter(|_| in_order) else {
             return Ok(0);
         };

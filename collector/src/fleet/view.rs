@@ -31,7 +31,7 @@ pub(super) struct Node {
     /// None until it is read from the store.
     pub(super) state: Option<NodeState>,
     /// The last of its records to be committed.
-    newest: Position,
+    pub(super) newest: Position,
     /// About how many records a restart would have to read again.
     unsaved: u64,
     /// If it has been pruned.
@@ -108,6 +108,14 @@ impl View {
         }
         self.evicted.insert(self.hasher.hash_one(name));
         self.nodes.remove(name).filter(|node| node.unsaved > 0)?.state
+    }
+
+    /// Drops a node as if it had never been, unless it has changed again.
+    pub(super) fn forget(&mut self, name: &str) {
+        if !self.changed.contains(name) {
+            self.evicted.remove(&self.hasher.hash_one(name));
+            self.nodes.remove(name);
+        }
     }
 
     pub(super) fn knows(&self, name: &str) -> bool {

@@ -48,7 +48,7 @@ pub(super) fn listed_call(path: &str) -> Option<Requirement> {
 
         ("FindingsService", "Acknowledge")
         | ("NodesService", "Retest" | "Retire")
-        | ("TransferService", "Import") => Role::Operate,
+        | ("TransferService", "Import" | "UndoImport") => Role::Operate,
 
         ("CredentialsService", _) => Role::Admin,
         _ => return None,

@@ -4,6 +4,8 @@
 //! and the digests of those that were pruned.
 
 pub(crate) mod announcements;
+mod backup;
+mod body;
 pub(crate) mod credentials;
 mod frame;
 mod migration;
@@ -16,12 +18,14 @@ mod upkeep;
 
 use std::{io, ops::ControlFlow, path::Path};
 
+pub use backup::back_up;
+pub use body::Damage;
+pub(crate) use body::Stored;
 use gpuvitals_model::{Origin, Record, finding::Acknowledgement};
 use gpuvitals_proto::v1::PackedRecord;
 use jiff::Timestamp;
 pub use migration::{Migrated, migrate};
 use serde::{Deserialize, Serialize};
-pub use upkeep::back_up;
 pub(crate) use upkeep::{Digest, Horizon, Upkeep};
 
 #[cfg(test)]
@@ -29,7 +33,7 @@ pub(crate) use self::postgres::scratch::Scratch;
 use self::{postgres::Postgres, sqlite::Sqlite};
 
 /// A place in the order in which records were committed, by whichever process. Positions start at
-/// 1 and have no gaps, and whoever can see one can see all before it.
+/// 1 and are given out without gaps, and whoever can see one can see all before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Position(i64);
 
@@ -57,6 +61,10 @@ pub(crate) struct Entry {
     pub(crate) packed: PackedRecord,
 }
 
+/// The hash of all the records of one import.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ImportId(pub(crate) [u8; 16]);
+
 /// A node, and the last of its records to be committed.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Change {
@@ -79,6 +87,8 @@ impl From<Origin> for FleetKind {
 }
 
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(Position, PackedRecord) -> ControlFlow<()>;
+pub(crate) type VisitChecked<'a> =
+    &'a mut dyn FnMut(std::result::Result<PackedRecord, Damage>) -> ControlFlow<()>;
 
 pub(crate) trait Store: announcements::Announcements + credentials::Credentials {
     /// Stores the entries in one commit. One with the node, time and id of a stored record is a
@@ -95,7 +105,7 @@ pub(crate) trait Store: announcements::Announcements + credentials::Credentials 
     fn head(&self) -> Result<Position>;
 
     /// Visits the records after `after` and up to `through`, in commit order. Those that have been
-    /// replaced or pruned since may be missing.
+    /// replaced, removed or pruned since may be missing.
     fn feed(&self, after: Position, through: Position, visit: Visit<'_>) -> Result<()>;
 
     /// The feed in brief: the nodes with records after `after`, in commit order.
@@ -104,6 +114,14 @@ pub(crate) trait Store: announcements::Announcements + credentials::Credentials 
     /// Visits a node's records that were committed after `after`, in order of time and id, as
     /// they stood at one moment.
     fn history(&self, node: &str, after: Position, visit: Visit<'_>) -> Result<()>;
+
+    /// Visits every record, node by node and in order of time, and whatever is damaged. Records
+    /// that are found past damage may come last.
+    fn every_record(&self, visit: VisitChecked<'_>) -> Result<()>;
+
+    /// When a record of this node, or of any, was last removed. What was derived from its records
+    /// before that position is void.
+    fn last_rewrite(&self, node: Option<&str>) -> Result<Position>;
 
     /// What was last derived from the node's records, if that was saved in this format.
     fn checkpoint(&self, node: &str, format: u32) -> Result<Option<Vec<u8>>>;
@@ -135,11 +153,16 @@ pub(crate) trait Store: announcements::Announcements + credentials::Credentials 
 /// Dropping it undoes it.
 pub(crate) trait Revision {
     /// The node's records of exactly this time, those of this revision included.
-    fn records_at(&mut self, node: &str, time: Timestamp) -> Result<Vec<PackedRecord>>;
+    fn records_at(&mut self, node: &str, time: Timestamp) -> Result<Vec<Stored>>;
     /// Whether the node's records of this time have been pruned.
     fn is_pruned(&mut self, node: &str, time: Timestamp) -> Result<bool>;
     /// Adds a record, or replaces the one with its node, time and id. Either is a change in the feed.
-    fn put(&mut self, entry: &Entry) -> Result<()>;
+    fn put(&mut self, entry: &Entry, sources: &[u8]) -> Result<()>;
+    /// The commit then gives its node a position that no record has, as its last rewrite.
+    fn remove(&mut self, record: &Record) -> Result<()>;
+    fn note_import(&mut self, import: ImportId) -> Result<()>;
+    /// Whether an earlier revision has noted it.
+    fn knows_import(&mut self, import: ImportId) -> Result<bool>;
     fn commit(self: Box<Self>) -> Result<()>;
 }
 
@@ -227,6 +250,12 @@ pub enum StoreError {
     Replaced,
     #[error("cannot open the database {location}: {reason}")]
     Unopenable { location: String, reason: String },
+    #[error("cannot write to the database {location}: {reason}")]
+    Unwritable { location: String, reason: String },
+    #[error(
+        "the database is damaged ({0}); `gpuvitals backup` makes a sound copy of all that can be read"
+    )]
+    Damaged(String),
     #[error("cannot write the backup {location}: {reason}")]
     NoBackup { location: String, reason: String },
     #[error(
@@ -248,4 +277,13 @@ macro_rules! failures {
     )*};
 }
 
-failures!(rusqlite::Error, io::Error, serde_json::Error, jiff::Error);
+failures!(io::Error, serde_json::Error, jiff::Error);
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseCorrupt) => Self::Damaged(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

@@ -1,10 +1,10 @@
-//! What a store does for its operator: pruning, retiring nodes and backups.
+//! What a store does for its operator: pruning and retiring nodes.
 
-use std::{collections::BTreeSet, fs::File, io, path::Path};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{IfMissing, Location, Position, Result, StoreError};
+use super::{Position, Result};
 
 /// How far a node has been pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,33 +43,4 @@ pub(crate) trait Upkeep {
     fn retired(&self) -> Result<BTreeSet<String>>;
     /// Retires the nodes until they have a record from after `since`; with none, puts them back.
     fn set_retired(&self, nodes: &[String], since: Option<Timestamp>) -> Result<()>;
-
-    /// Writes the database as it stands at one moment into an empty file. Writers do not wait.
-    fn copy_into(&self, file: &Path) -> Result<()>;
-}
-
-/// Copies a database to a new file that only its owner can read, and gives the size of that. The
-/// file appears once it is whole and on disk.
-pub fn back_up(database: &Path, backup: &Path) -> Result<u64> {
-    if let Location::Postgres(_) = Location::of(database)? {
-        return Err(StoreError::BackUpOtherwise);
-    }
-    let store = super::open(database, IfMissing::Fail)?;
-    let write = || {
-        let backup = std::path::absolute(backup)?;
-        if backup.try_exists()? {
-            return Err(io::Error::other("it exists, and was left as it is; give a new name"));
-        }
-        let folder = backup.parent().unwrap_or(&backup);
-        let opened_folder = File::open(folder)?;
-        let partial = tempfile::Builder::new().prefix(".partial-backup-").tempfile_in(folder)?;
-        store.upkeep().copy_into(partial.path()).map_err(io::Error::other)?;
-        partial.as_file().sync_all()?;
-        let bytes = partial.persist_noclobber(&backup)?.metadata()?.len();
-        opened_folder.sync_all().map(|()| bytes)
-    };
-    write().map_err(|error| StoreError::NoBackup {
-        location: backup.display().to_string(),
-        reason: error.to_string(),
-    })
 }

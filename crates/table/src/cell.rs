@@ -6,6 +6,8 @@ use std::{borrow::Cow, sync::LazyLock};
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
+use super::spoilt;
+
 /// What a program leaves in its output when it takes a pipe for a terminal.
 static COLOUR: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("a valid pattern"));
@@ -17,7 +19,10 @@ const BREAKS: [char; 4] = [';', '\t', '\r', '\n'];
 pub(super) fn value(cell: &str) -> Option<Cow<'_, str>> {
     if let Some(guarded) = cell.strip_prefix('\'') {
         let text = unguarded(guarded);
-        if needs_guard(&text) || text.starts_with(|c: char| c.is_ascii_digit()) {
+        if needs_guard(&text)
+            || text.starts_with(|c: char| c.is_ascii_digit())
+            || spoilt::version("", &text).is_some()
+        {
             return Some(text.into());
         }
     }
@@ -25,7 +30,7 @@ pub(super) fn value(cell: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Evens out what a person cannot see, so that it does not make two names of one.
-fn tidied(cell: &str) -> Cow<'_, str> {
+pub(super) fn tidied(cell: &str) -> Cow<'_, str> {
     if cell.is_ascii() && !cell.contains('\x1b') {
         return trimmed(cell).into();
     }
@@ -47,7 +52,7 @@ fn means_nothing(text: &str) -> bool {
 
 /// Whether reading would change the text.
 pub(super) fn is_fragile(text: &str) -> bool {
-    text.starts_with('\'') || tidied(text) != text || means_nothing(text)
+    text.starts_with('\'') || tidied(text) != text || means_nothing(text) || spoilt::is_error(text)
 }
 
 pub(super) fn needs_guard(text: &str) -> bool {

@@ -1,9 +1,8 @@
-//! The columns, and where a file has them.
+//! The columns, and the ways to spell their names.
+
+use std::fmt;
 
 use gpuvitals_model::component;
-use strum::EnumCount;
-
-use super::cell;
 
 pub(super) const VERSION_PREFIX: &str = "version.";
 pub(super) const MOST_COLUMNS: usize = 4096;
@@ -64,49 +63,30 @@ impl Column {
     }
 }
 
-/// The position of each column among a row's cells.
-#[derive(Debug, Default)]
-pub(super) struct Header {
-    /// As the file spells them.
-    pub(super) names: Vec<String>,
-    fixed: [Option<usize>; Column::COUNT],
-    pub(super) versions: Vec<(String, usize)>,
-    pub(super) ignored: Vec<String>,
+/// What a column of a file holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Fixed(Column),
+    Version(String),
 }
 
-impl Header {
-    pub(super) fn position(&self, column: Column) -> Option<usize> {
-        self.fixed[column as usize]
+impl Role {
+    pub(super) fn of(name: &str) -> Option<Self> {
+        component_of(name).map(Self::Version).or_else(|| words(name).parse().ok().map(Self::Fixed))
     }
+}
 
-    pub(super) fn known_columns(&self) -> usize {
-        self.fixed.iter().flatten().count() + self.versions.len()
-    }
-
-    /// Adds a column after the others, or gives the position of the one that it repeats.
-    pub(super) fn push(&mut self, name: &str) -> Result<usize, usize> {
-        let (name, at) = (cell::trimmed(name), self.names.len());
-        if let Some(component) = component_of(name) {
-            if let Some((_, earlier)) = self.versions.iter().find(|(known, _)| *known == component)
-            {
-                return Err(*earlier);
-            }
-            self.versions.push((component, at));
-        } else if let Ok(column) = words(name).parse::<Column>() {
-            if let Some(earlier) = self.position(column) {
-                return Err(earlier);
-            }
-            self.fixed[column as usize] = Some(at);
-        } else if !name.is_empty() {
-            self.ignored.push(name.to_owned());
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(column) => f.write_str(column.name()),
+            Self::Version(component) => write!(f, "{VERSION_PREFIX}{component}"),
         }
-        self.names.push(name.to_owned());
-        Ok(at)
     }
 }
 
 /// `GPU Model`, `gpuModel` and `Temperature (°C)` as `gpu_model` and `temperature_c`.
-fn words(name: &str) -> String {
+pub(super) fn words(name: &str) -> String {
     let mut spaced = String::new();
     for c in name.chars() {
         if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {

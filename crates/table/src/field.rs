@@ -7,11 +7,13 @@ use serde::de::DeserializeOwned;
 use strum::VariantArray;
 
 use super::{
-    CellError, Error, Options, Result, cell,
-    column::{Column, Header},
+    CellError, Error, Options, Result,
+    column::{Column, Role},
     excerpt,
+    header::Header,
     number::Numbers,
     split::Cells,
+    spoilt,
     time::Times,
 };
 
@@ -38,11 +40,21 @@ pub(super) struct Row<'a> {
 
 impl<'a> Row<'a> {
     pub(super) fn cell(&self, column: Column) -> Option<Cow<'a, str>> {
-        cell::value(self.cells.get(self.header.position(column)?))
+        self.header.cell(column, self.cells)
     }
 
     pub(super) fn name(&self, column: Column) -> Result<Option<String>> {
-        self.text(column, LONGEST_NAME)
+        let is_spoilt = |name: &str| {
+            spoilt::is_error(name)
+                && !self.file.options.is_undoing
+                && !self.header.is_column_verbatim(column, self.cells)
+        };
+        match self.text(column, LONGEST_NAME)? {
+            Some(name) if is_spoilt(&name) => {
+                Err(self.error(column, format!("{} is a spreadsheet's error", excerpt(&name))))
+            }
+            name => Ok(name),
+        }
     }
 
     pub(super) fn text(&self, column: Column, limit: usize) -> Result<Option<String>> {
@@ -138,11 +150,15 @@ impl<'a> Row<'a> {
     }
 
     pub(super) fn error(&self, column: Column, reason: impl Into<String>) -> Error {
-        self.error_at(column.name(), reason)
+        self.error_at(&Role::Fixed(column), reason)
     }
 
-    pub(super) fn error_at(&self, column: &str, reason: impl Into<String>) -> Error {
-        Error::Cell { line: self.cells.line, column: column.into(), reason: reason.into() }
+    pub(super) fn error_at(&self, role: &Role, reason: impl Into<String>) -> Error {
+        Error::Cell {
+            line: self.cells.line,
+            column: self.header.label(role),
+            reason: reason.into(),
+        }
     }
 }
 

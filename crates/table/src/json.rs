@@ -7,8 +7,9 @@ use serde_json::value::RawValue;
 
 use super::{
     Error, cell,
-    column::{Header, MOST_COLUMNS, VERSION_PREFIX},
+    column::{MOST_COLUMNS, VERSION_PREFIX},
     excerpt,
+    header::Header,
     lines::{Lines, is_remark},
     split::Cells,
 };

@@ -5,10 +5,13 @@
 
 mod cell;
 mod column;
+mod date;
 mod details;
 mod field;
+mod header;
 mod json;
 mod lines;
+mod mapping;
 mod merge;
 mod number;
 mod read;
@@ -16,21 +19,27 @@ mod resolver;
 mod row;
 mod source;
 mod split;
+mod spoilt;
 #[cfg(test)]
 mod tests;
 mod time;
+mod tool;
 mod write;
 
 use std::io;
 
 pub use field::LONGEST_NAME;
 use jiff::{Timestamp, tz::TimeZone};
-pub use merge::{Key, Merger, VersionConflict, is_same, updated};
+pub use mapping::{Assignment, Condition, Mapping, Unit};
+pub use merge::{Key, Merger, VersionConflict, is_same, updated, without};
 pub use read::Reader;
+pub use tool::Tool;
 pub use write::{Columns, Writer};
 
 /// The stack of a row that names none.
 const DEFAULT_STACK: &str = "system";
+/// Why a row that has only a case's name counts as skipped.
+const UNMEASURED: &str = "the row has neither a measurement nor a status";
 
 gpuvitals_model::words! {
     pub enum Format {
@@ -40,10 +49,11 @@ gpuvitals_model::words! {
 }
 
 gpuvitals_model::words! {
-    /// How to read 03/04/2026.
+    /// How to read 03/04/26.
     pub enum DateOrder {
         Dmy,
         Mdy,
+        Ymd,
     }
 }
 
@@ -70,6 +80,15 @@ pub struct Options {
     pub time: Option<Timestamp>,
     /// Likewise.
     pub node: Option<String>,
+    pub mapping: Mapping,
+    /// Whose output it is, if it is no table.
+    pub tool: Option<Tool>,
+    /// When the file was last written, for a tool that does not say when it ran.
+    pub modified: Option<Timestamp>,
+    /// With it, a row from the future is refused.
+    pub now: Option<Timestamp>,
+    /// Lets future times and spoilt versions through, so that stored ones can be taken back.
+    pub is_undoing: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

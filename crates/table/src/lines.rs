@@ -8,7 +8,7 @@ use super::{Error, Result};
 pub(super) const LONGEST_ROW: usize = 16 << 20;
 
 pub(super) struct Lines<'a> {
-    input: BufReader<Box<dyn Read + 'a>>,
+    pub(super) input: BufReader<Box<dyn Read + 'a>>,
     is_transcoded: bool,
     /// The current line. It always has a line end.
     pub(super) text: String,
@@ -23,6 +23,26 @@ impl<'a> Lines<'a> {
 
     /// Moves to the next line, if there is one.
     pub(super) fn advance(&mut self) -> Result<bool> {
+        let Some(bytes) = self.next_bytes()? else { return Ok(false) };
+        let is_valid =
+            |text: &String| !(self.is_transcoded && text.contains(char::REPLACEMENT_CHARACTER));
+        self.text = String::from_utf8(bytes).ok().filter(is_valid).ok_or_else(|| {
+            self.error(
+                "it is not valid text; give the file's --encoding, as in windows-1252, or unpack \
+                 it or save it as CSV",
+            )
+        })?;
+        Ok(true)
+    }
+
+    /// For a log, in which other programs may have written anything.
+    pub(super) fn advance_lossily(&mut self) -> Result<bool> {
+        let Some(bytes) = self.next_bytes()? else { return Ok(false) };
+        self.text = String::from_utf8_lossy(&bytes).into_owned();
+        Ok(true)
+    }
+
+    fn next_bytes(&mut self) -> Result<Option<Vec<u8>>> {
         let mut bytes = std::mem::take(&mut self.text).into_bytes();
         bytes.clear();
         self.number += 1;
@@ -30,7 +50,7 @@ impl<'a> Lines<'a> {
             let buffer = self.input.fill_buf()?;
             let taken = memchr::memchr2(b'\n', b'\r', buffer).map_or(buffer.len(), |end| end + 1);
             match (taken, bytes.len()) {
-                (0, 0) => return Ok(false),
+                (0, 0) => return Ok(None),
                 (0, _) => bytes.push(b'\n'),
                 _ => bytes.extend_from_slice(&buffer[..taken]),
             }
@@ -43,15 +63,7 @@ impl<'a> Lines<'a> {
             bytes.push(b'\n');
             self.input.consume(1);
         }
-        let is_valid =
-            |text: &String| !(self.is_transcoded && text.contains(char::REPLACEMENT_CHARACTER));
-        self.text = String::from_utf8(bytes).ok().filter(is_valid).ok_or_else(|| {
-            self.error(
-                "it is not valid text; give the file's --encoding, as in windows-1252, or unpack \
-                 it or save it as CSV",
-            )
-        })?;
-        Ok(true)
+        Ok(Some(bytes))
     }
 
     pub(super) fn error(&self, reason: impl Into<String>) -> Error {

@@ -9,7 +9,7 @@ use gpuvitals_model::{Body, CaseName, CaseResult, Gpu, Origin, Record, RecordId,
 use jiff::Timestamp;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::resolver::{Prefer, Resolver, by_text};
+use super::resolver::{Prefer, Resolver, by_text, is_unmeasured};
 
 /// About what a record takes before its results, mostly in the first nodes of its maps.
 const DRAFT_BYTES: usize = 5 << 10;
@@ -136,6 +136,34 @@ pub fn updated(stored: &Record, new: Record) -> Option<Record> {
     draft.absorb(new, &mut Resolver::new(prefer)).ok()?;
     let merged = draft.finish();
     (merged != Draft::new(stored.clone()).finish()).then_some(merged)
+}
+
+/// What is left of a stored record without the rows that say what these do. None if nothing is.
+pub fn without(stored: &Record, rows: &Record) -> Option<Record> {
+    let (mut left, rows_by_gpu) = (Draft::new(stored.clone()), Draft::new(rows.clone()).gpus);
+    let mut has_removed = false;
+    for (uuid, GpuResults { results, .. }) in rows_by_gpu {
+        let Some(known) = left.gpus.get_mut(&uuid) else { continue };
+        let before = known.results.len();
+        known.results.retain(|case, old| {
+            results.get(case).is_none_or(|row| {
+                let mut merged = old.clone();
+                Resolver::new(Prefer::New).result(&mut merged, row.clone());
+                merged != *old || (is_unmeasured(row) && old.measure.is_some())
+            })
+        });
+        has_removed |= known.results.len() < before;
+        if known.results.is_empty() && before > 0 {
+            left.gpus.remove(&uuid);
+        }
+    }
+    let has_results = left.gpus.values().any(|it| !it.results.is_empty());
+    match (has_results, has_removed) {
+        (true, true) => Some(left.finish()),
+        (false, true) => None,
+        (false, false) if updated(stored, rows.clone()).is_none() => None,
+        _ => Some(stored.clone()),
+    }
 }
 
 /// The record as its rows would give it: GPUs and results in order, and none of them twice.

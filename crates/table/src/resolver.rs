@@ -94,6 +94,11 @@ impl Resolver {
     }
 
     pub(super) fn result(&mut self, old: &mut CaseResult, new: CaseResult) {
+        match (is_unmeasured(old), is_unmeasured(&new)) {
+            (false, true) => return,
+            (true, false) => return *old = new,
+            _ => {}
+        }
         if old.outcome.status() != new.outcome.status() {
             return self
                 .pick(old, new, |one, other| weight(&one.outcome).cmp(&weight(&other.outcome)));
@@ -117,6 +122,11 @@ impl Resolver {
         self.fill(&mut old.message, new.message);
         self.versions(&mut old.versions, new.versions)
     }
+}
+
+/// Such a row says nothing, so it never stands against one that does.
+pub(super) fn is_unmeasured(result: &CaseResult) -> bool {
+    matches!(&result.outcome, Outcome::Skipped(reason) if **reason == *super::UNMEASURED)
 }
 
 /// A failure is never hidden by a repeat that passed.

@@ -9,15 +9,19 @@ use gpuvitals_model::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    DEFAULT_STACK, Result, cell,
-    column::Column,
+    DEFAULT_STACK, Result, UNMEASURED, Unit,
+    column::{Column, Role},
     details::{FailureDetails, RunDetails},
+    excerpt,
     field::{LONGEST_NAME, Row, keyword, too_long},
-    merge,
+    merge, spoilt,
 };
 
 const LONGEST_TEXT: usize = 64 << 10;
 const MOST_CACHED_CASES: usize = 4096;
+/// Any of these shows that a case ran to its end.
+const MEASUREMENTS: [Column; 4] =
+    [Column::Seconds, Column::Throughput, Column::MemoryBytes, Column::Digest];
 
 impl Row<'_> {
     /// One record, or two for a row that has both a result and an Xid.
@@ -101,7 +105,9 @@ impl Row<'_> {
     }
 
     fn result(&mut self, gpu: Option<u16>, case: CaseName) -> Result<CaseResult> {
-        let seconds = self.number(Column::Seconds, 0.0)?.map(Measure::Seconds);
+        let unit = self.file.options.mapping.unit.unwrap_or(Unit::S);
+        let seconds =
+            self.number(Column::Seconds, 0.0)?.map(|it| Measure::Seconds(unit.to_seconds(it)));
         let throughput = self.number(Column::Throughput, 0.0)?.map(Measure::Throughput);
         Ok(CaseResult {
             gpu,
@@ -125,6 +131,9 @@ impl Row<'_> {
             Some("failed" | "failure" | "error") => Status::Fail,
             Some("skip") => Status::Skipped,
             None if class.is_some_and(|class| class != Class::Harmless) => Status::Fail,
+            None if MEASUREMENTS.iter().all(|&column| self.cell(column).is_none()) => {
+                return Ok(Outcome::Skipped(UNMEASURED.into()));
+            }
             _ => self.word(Column::Status)?.unwrap_or(Status::Pass),
         };
         let message = self.text(Column::Message, LONGEST_TEXT)?.unwrap_or_default();
@@ -162,10 +171,18 @@ impl Row<'_> {
 
     fn versions(&self) -> Result<Versions> {
         let mut versions = Versions::new();
-        for (component, at) in &self.header.versions {
-            let Some(version) = cell::value(self.cells.get(*at)) else { continue };
+        for (component, place) in &self.header.versions {
+            let Some(version) = self.header.value(place, ".", self.cells) else { continue };
+            let refusal = |reason| Err(self.error_at(&Role::Version(component.clone()), reason));
             if version.len().max(component.len()) > LONGEST_NAME {
-                return Err(self.error_at(&self.header.names[*at], too_long(LONGEST_NAME)));
+                return refusal(too_long(LONGEST_NAME));
+            }
+            if let Some(what) = spoilt::version(component, &version)
+                && !self.file.options.is_undoing
+                && !self.header.is_verbatim(place, self.cells)
+            {
+                let advice = "restore it from the original, and load such columns as text";
+                return refusal(format!("{} is {what}; {advice}", excerpt(&version)));
             }
             let version = match version.split_once(',') {
                 // A spreadsheet took it for a number.

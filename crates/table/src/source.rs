@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use super::{
-    Error, Result, cell,
-    column::{Column, Header, MOST_COLUMNS},
+    Error, Mapping, Options, Result, cell,
+    column::{Column, MOST_COLUMNS},
     excerpt,
+    header::{Header, RESULTS},
     json::read_object,
     lines::{LONGEST_ROW, Lines, is_remark},
     split::{Cells, Split, Splitter},
+    tool::ToolRows,
 };
 
 const MOST_TITLE_LINES: u64 = 200;
@@ -26,29 +28,42 @@ enum Syntax {
         positions: HashMap<String, usize>,
         first_is_unread: bool,
     },
+    Tool(ToolRows),
+}
+
+pub(super) fn required(options: &Options) -> Vec<Column> {
+    let columns = [(Column::Time, options.time.is_none()), (Column::Node, options.node.is_none())];
+    columns.into_iter().filter(|(_, is_required)| *is_required).map(|(it, _)| it).collect()
 }
 
 impl<'a> Source<'a> {
-    /// Skips whatever stands above the first line that names the `required` columns.
-    pub(super) fn open(mut lines: Lines<'a>, required: &[Column]) -> Result<Self> {
+    /// Skips whatever stands above the first line that names the required columns. `start` is how
+    /// the input begins.
+    pub(super) fn open(mut lines: Lines<'a>, start: &[u8], options: &Options) -> Result<Self> {
+        if let Some(tool) = options.tool {
+            let (rows, header) = ToolRows::new(tool, start, options)?;
+            return Ok(Self { lines, header, syntax: Syntax::Tool(rows) });
+        }
+        let (mapping, required) = (&options.mapping, required(options));
         let mut closest: Option<(u64, Header)> = None;
         let mut is_empty = true;
         while lines.number < MOST_TITLE_LINES && lines.advance()? {
             let text = cell::trimmed(&lines.text);
-            if text.starts_with('{') {
+            // A cell that goes on over several lines may begin with anything.
+            let is_first = closest.as_ref().is_none_or(|(_, it)| it.known_columns() < 2);
+            if is_first && text.starts_with('{') {
                 let syntax = Syntax::Json { positions: HashMap::new(), first_is_unread: true };
-                return Ok(Self { lines, header: Header::default(), syntax });
+                return Ok(Self { lines, header: Header::new(mapping), syntax });
             }
-            if text
-                .strip_prefix('[')
-                .is_some_and(|rest| matches!(rest.trim_start().chars().next(), None | Some('{')))
+            let rest = text.strip_prefix('[').filter(|_| is_first);
+            if rest.is_some_and(|rest| matches!(rest.trim_start().chars().next(), None | Some('{')))
             {
                 return Err(lines.error("this is a JSON array; jq -c '.[]' makes JSON Lines of it"));
             }
             is_empty &= text.is_empty();
             for delimiter in *b",;\t|" {
-                let (header, repeated) = header_of(&lines.text, delimiter);
-                if missing(&header, required).is_none() {
+                let (header, repeated) = header_of(&lines.text, delimiter, mapping);
+                if header.known_columns() > 0 && header.missing(&required).is_empty() {
                     if let Some(name) = repeated {
                         return Err(
                             lines.error(format!("there are two columns {}", excerpt(&name)))
@@ -57,15 +72,18 @@ impl<'a> Source<'a> {
                     let syntax = Syntax::Delimited(Splitter::new(delimiter));
                     return Ok(Self { lines, header, syntax });
                 }
-                if header.known_columns() > closest.as_ref().map_or(0, |(_, it)| it.known_columns())
-                {
+                if likeness(&header) > closest.as_ref().map_or(0, |(_, it)| likeness(it)) {
                     closest = Some((lines.number, header));
                 }
             }
         }
-        Err(match closest.and_then(|(line, header)| Some((line, missing(&header, required)?))) {
-            Some((line, column)) => {
-                Error::Line { line, reason: format!("the header has no column {}", column.name()) }
+        Err(match closest {
+            Some((line, header)) => {
+                let mut missing = header.missing(&required);
+                if !header.has_results() {
+                    missing.push(RESULTS.into());
+                }
+                Error::Line { line, reason: header.refusal(&missing) }
             }
             None if is_empty => Error::File("it is empty".into()),
             None => Error::File(
@@ -76,31 +94,38 @@ impl<'a> Source<'a> {
         })
     }
 
-    pub(super) fn is_json(&self) -> bool {
-        matches!(self.syntax, Syntax::Json { .. })
+    /// Whether its numbers were written by a program, and so with a decimal point.
+    pub(super) fn has_decimal_point(&self) -> bool {
+        !matches!(self.syntax, Syntax::Delimited(_))
     }
 
     pub(super) fn leaves_comma_free(&self) -> bool {
         matches!(&self.syntax, Syntax::Delimited(splitter) if splitter.delimiter != ',')
     }
 
+    pub(super) fn remarks(&self) -> &[String] {
+        if let Syntax::Tool(rows) = &self.syntax { rows.remarks() } else { &[] }
+    }
+
     /// Reads the next row that holds data, if there is one.
     pub(super) fn next_row(&mut self, cells: &mut Cells) -> Result<bool> {
+        let Self { lines, header, syntax } = self;
         loop {
-            let unread = match &mut self.syntax {
-                Syntax::Json { first_is_unread, .. } => std::mem::take(first_is_unread),
-                Syntax::Delimited(_) => false,
-            };
-            if !unread && !self.lines.advance()? {
-                return Ok(false);
-            }
-            cells.begin(self.lines.number);
-            let holds_data = match &mut self.syntax {
-                Syntax::Json { positions, .. } => {
-                    read_object(&self.lines, &mut self.header, positions, cells)?
+            let holds_data = match syntax {
+                Syntax::Tool(rows) => return rows.next_row(lines, cells),
+                Syntax::Json { positions, first_is_unread } => {
+                    if !std::mem::take(first_is_unread) && !lines.advance()? {
+                        return Ok(false);
+                    }
+                    cells.begin(lines.number);
+                    read_object(lines, header, positions, cells)?
                 }
                 Syntax::Delimited(splitter) => {
-                    read_delimited(&mut self.lines, &self.header.names, splitter, cells)?
+                    if !lines.advance()? {
+                        return Ok(false);
+                    }
+                    cells.begin(lines.number);
+                    read_delimited(lines, &header.names, splitter, cells)?
                 }
             };
             if holds_data {
@@ -108,6 +133,15 @@ impl<'a> Source<'a> {
             }
         }
     }
+}
+
+/// How much a line looks like a header: it has several cells, none of which is a number.
+fn likeness(header: &Header) -> usize {
+    let names = header.names.iter().filter(|name| !name.is_empty());
+    let is_name = |name: &String| name.contains(char::is_alphabetic) && !name.contains('\0');
+    let (all, known) = (names.clone().count(), header.known_columns());
+    let words = names.filter(|name| is_name(name)).count();
+    2 * known + if all > 1 && (words == all || known > 0) { words } else { 0 }
 }
 
 /// Splits the row that begins on the current line. False if it holds no data.
@@ -154,8 +188,8 @@ fn read_delimited(
 }
 
 /// The line read as a header, and a column that it repeats.
-fn header_of(line: &str, delimiter: u8) -> (Header, Option<String>) {
-    let (mut header, mut cells, mut repeated) = (Header::default(), Cells::default(), None);
+fn header_of(line: &str, delimiter: u8, mapping: &Mapping) -> (Header, Option<String>) {
+    let (mut header, mut cells, mut repeated) = (Header::new(mapping), Cells::default(), None);
     Splitter::new(delimiter).split(line, &mut cells);
     for name in cells.iter().take(MOST_COLUMNS) {
         if header.push(name).is_err() {
@@ -163,10 +197,4 @@ fn header_of(line: &str, delimiter: u8) -> (Header, Option<String>) {
         }
     }
     (header, repeated)
-}
-
-fn missing(header: &Header, required: &[Column]) -> Option<Column> {
-    let has = |column| header.position(column).is_some();
-    let subject = (!has(Column::Xid)).then_some(Column::Case);
-    required.iter().copied().chain(subject).find(|&column| !has(column))
 }

@@ -2,35 +2,22 @@
 
 use std::{ops::Range, sync::LazyLock};
 
+use gpuvitals_model::CLOCK_TOLERANCE;
 use jiff::{
     Timestamp,
-    civil::{Date, DateTime, Time},
+    civil::{DateTime, Time},
     tz::{Offset, TimeZone},
 };
 use regex::Regex;
 
-use super::{CellError, DateOrder, Decimal, excerpt, number};
+use super::{CellError, Decimal, Options, date::Dates, excerpt, number};
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
-const WEEKDAYS: [&str; 7] =
-    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const LONGEST: usize = 128;
 /// The start of the year 9000, where the store's range ends.
 const END_OF_TIME: i64 = 221_845_392_000;
 
+/// The start of the year 2000. A number that would be an earlier Unix time is something else.
+const FIRST_UNIX_SECOND: i64 = 946_684_800;
 /// The years 2000 to 2099, as a spreadsheet counts them.
 const SPREADSHEET_DAYS: Range<f64> = 36_526.0..73_051.0;
 
@@ -41,21 +28,25 @@ static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?:t|(?-u:\b)){clock}\s*(?:([ap])\.?m\.?)?\s*{zone}"))
         .expect("a valid pattern")
 });
-static WORD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"[0-9]+|\p{Alphabetic}+").expect("a valid pattern"));
 
-/// Reads the times of one file, which must all put day and month in the same order.
+/// Reads the times of one file.
 #[derive(Debug)]
 pub(super) struct Times {
-    pub(super) order: Option<DateOrder>,
+    dates: Dates,
     zone: TimeZone,
+    /// Nothing may be later.
+    latest: Option<Timestamp>,
     /// The rows of a run tend to stand together.
     last: Option<(String, Timestamp)>,
 }
 
 impl Times {
-    pub(super) fn new(order: Option<DateOrder>, zone: Option<TimeZone>) -> Self {
-        Self { order, zone: zone.unwrap_or(TimeZone::UTC), last: None }
+    pub(super) fn new(options: &Options) -> Self {
+        let zone = options.time_zone.clone().unwrap_or(TimeZone::UTC);
+        let latest = options.now.and_then(|now| now.checked_add(CLOCK_TOLERANCE).ok());
+        let this_year = latest.map_or(i16::MAX, |latest| zone.to_datetime(latest).year());
+        let dates = Dates::new(options.date_order, this_year);
+        Self { dates, zone, latest: latest.filter(|_| !options.is_undoing), last: None }
     }
 
     pub(super) fn read(&mut self, text: &str) -> Result<Timestamp, CellError> {
@@ -64,11 +55,16 @@ impl Times {
         }
         let time =
             if text.len() <= LONGEST { self.parse(text)? } else { return Err(not_a_time(text)) };
+        let invalid = |what: &str| Err(CellError::Invalid(format!("{} {what}", excerpt(text))));
+        if let Some(latest) = self.latest.filter(|&latest| time > latest) {
+            let advice = match time.duration_since(latest).as_hours() {
+                ..15 => "if it is a local time, give --time-zone, and otherwise check the clocks",
+                _ => "it would hide all that happens until then",
+            };
+            return invalid(&format!("is in the future, read as {time}; {advice}"));
+        }
         if !(0..END_OF_TIME).contains(&time.as_second()) || time < Timestamp::UNIX_EPOCH {
-            return Err(CellError::Invalid(format!(
-                "{} is before 1970 or too far ahead",
-                excerpt(text)
-            )));
+            return invalid("is before 1970 or too far ahead");
         }
         self.last = Some((text.to_owned(), time));
         Ok(time)
@@ -80,22 +76,10 @@ impl Times {
         }
         let number = number::with_mark(text, Decimal::Point)
             .or_else(|| number::with_mark(text, Decimal::Comma));
-        // As digits alone, 20260304 is a date rather than a day in 1970.
-        let may_be_date =
-            number.is_none() || ([8, 14].contains(&text.len()) && text.starts_with("20"));
-        let time = match (text.parse::<DateTime>().ok().filter(|_| may_be_date), number) {
+        let civil = if number.is_some() { compact(text) } else { text.parse().ok() };
+        let time = match (civil, number) {
             (Some(civil), _) => self.zone.to_timestamp(civil).ok(),
-            (None, Some(days)) if SPREADSHEET_DAYS.contains(&days) => {
-                let advice =
-                    "looks like a spreadsheet's count of days; format the column as a date";
-                return Err(CellError::Invalid(format!("{text} {advice}")));
-            }
-            (None, Some(number)) => {
-                match may_be_date.then(|| DateTime::strptime("%Y%m%d%H%M%S", text)) {
-                    Some(Ok(civil)) if text.len() == 14 => self.zone.to_timestamp(civil).ok(),
-                    _ => unix(text, number),
-                }
-            }
+            (None, Some(number)) => Some(unix(text, number)?),
             (None, None) => self.spelled_out(text)?,
         };
         time.ok_or_else(|| not_a_time(text))
@@ -108,7 +92,7 @@ impl Times {
             Some(found) => (&text[..found.start()], &text[found.end()..]),
             None => (text.as_str(), ""),
         };
-        let Some(date) = self.date(&format!("{before} {after}"), original)? else {
+        let Some(date) = self.dates.read(&format!("{before} {after}"), original)? else {
             return Ok(None);
         };
         let Some(clock) = clock else { return Ok(self.zone.to_timestamp(date.into()).ok()) };
@@ -148,64 +132,6 @@ impl Times {
             CellError::Invalid(format!("say which zone {name} is, as in --time-zone Europe/Berlin"))
         })
     }
-
-    fn date(&mut self, text: &str, original: &str) -> Result<Option<Date>, CellError> {
-        let (mut numbers, mut month) = (Vec::new(), None);
-        for word in WORD.find_iter(text).map(|word| word.as_str()) {
-            let begins = |name: &&str| word.len() >= 3 && name.starts_with(word);
-            if let Ok(number) = word.parse::<i16>() {
-                numbers.push((number, word.len() == 4));
-            } else if let Some(at) = MONTHS.iter().position(begins).filter(|_| month.is_none()) {
-                month = Some(at as i16 + 1);
-            } else if !WEEKDAYS.iter().any(begins)
-                && !["st", "nd", "rd", "th", "of", "at", "年", "月", "日"].contains(&word)
-            {
-                return Ok(None);
-            }
-        }
-        Ok(match (month, &numbers[..]) {
-            (Some(month), &[(year, true), (day, _)] | &[(day, _), (year, _)])
-            | (None, &[(year, true), (month, _), (day, _)]) => date(year, month, day),
-            // Nobody puts the month first between full stops.
-            (None, &[(day, _), (month, _), (year, _)])
-                if text.contains('.') && self.order.is_none() =>
-            {
-                date(year, month, day)
-            }
-            (None, &[(first, _), (second, _), (year, _)]) => {
-                self.choose(date(year, second, first), date(year, first, second), original)?
-            }
-            _ => None,
-        })
-    }
-
-    fn choose(
-        &mut self,
-        dmy: Option<Date>,
-        mdy: Option<Date>,
-        text: &str,
-    ) -> Result<Option<Date>, CellError> {
-        let (order, date) = match (dmy, mdy, self.order) {
-            _ if dmy == mdy => return Ok(dmy),
-            (Some(_), Some(_), None) => {
-                return Err(CellError::Ambiguous(format!(
-                    "{} may have the day or the month first; settle it with --date-order dmy or \
-                     --date-order mdy",
-                    excerpt(text)
-                )));
-            }
-            (Some(_), None, _) | (Some(_), _, Some(DateOrder::Dmy)) => (DateOrder::Dmy, dmy),
-            _ => (DateOrder::Mdy, mdy),
-        };
-        match *self.order.get_or_insert(order) {
-            settled if settled == order => Ok(date),
-            settled => Err(CellError::Invalid(format!(
-                "{} is in {order} order, but the file is being read as {settled}; use one order \
-                 throughout, or set it with --date-order",
-                excerpt(text)
-            ))),
-        }
-    }
 }
 
 fn not_a_time(text: &str) -> CellError {
@@ -213,17 +139,51 @@ fn not_a_time(text: &str) -> CellError {
     CellError::Invalid(format!("{} is not a time; {expected}", excerpt(text)))
 }
 
-fn date(year: i16, month: i16, day: i16) -> Option<Date> {
-    let year = if year < 100 { year + if year < 70 { 2000 } else { 1900 } } else { year };
-    Date::new(year, month.try_into().ok()?, day.try_into().ok()?).ok()
-}
-
 fn nanoseconds(fraction: &str) -> i32 {
     format!("{fraction:0<9.9}").parse().unwrap_or(0)
 }
 
+/// Digits alone, from `20260324` to `20260324153000123`. As Unix times these would be in the 1970s,
+/// or else in 2033 and beyond.
+fn compact(text: &str) -> Option<DateTime> {
+    let (digits, fraction) = match text.split_once(['.', ',']) {
+        Some(parts) => parts,
+        None if matches!(text.len(), 17 | 20) => text.split_at_checked(14)?,
+        None => (text, ""),
+    };
+    let is_whole = fraction.bytes().all(|digit| digit == b'0');
+    let fits = matches!((digits.len(), is_whole), (8 | 10 | 12, true) | (14, _))
+        && digits.starts_with("20")
+        && digits.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    let civil =
+        DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok().filter(|_| fits)?;
+    civil.with().subsec_nanosecond(nanoseconds(fraction)).build().ok()
+}
+
+fn unix(text: &str, number: f64) -> Result<Timestamp, CellError> {
+    let time = count_since_1970(text, number).filter(|_| !text.starts_with('0'));
+    let digits_kept =
+        text.split_once(['e', 'E']).map(|(digits, _)| digits.matches(char::is_numeric).count());
+    let cause = match time.filter(|time| time.as_second() >= FIRST_UNIX_SECOND) {
+        _ if number >= 1e9 && digits_kept.is_some_and(|digits| digits < 8) => {
+            "has been rounded, as a spreadsheet does; format the column as text"
+        }
+        Some(time) => return Ok(time),
+        None if SPREADSHEET_DAYS.contains(&number) => {
+            "looks like a spreadsheet's count of days, or a duration; format the column as a date, \
+             or give --column seconds=NAME with --unit and --set time=TIME"
+        }
+        None => {
+            "is no date, and as a Unix time it would be before 2000; write a date as \
+             2026-03-04T10:00:00Z. If it is a duration, give --column seconds=NAME with --unit and \
+             --set time=TIME"
+        }
+    };
+    Err(CellError::Invalid(format!("{} {cause}", excerpt(text))))
+}
+
 /// A count too large to be seconds is of milli-, micro- or nanoseconds.
-fn unix(text: &str, number: f64) -> Option<Timestamp> {
+fn count_since_1970(text: &str, number: f64) -> Option<Timestamp> {
     let per_unit: i128 = match number {
         ..1e11 => 1_000_000_000,
         ..1e14 => 1_000_000,

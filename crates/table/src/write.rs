@@ -16,7 +16,7 @@ use super::{
     Format, cell,
     column::{Column, VERSION_PREFIX},
     details::{FailureDetails, RunDetails},
-    merge,
+    merge, spoilt,
 };
 
 /// The columns of a CSV file, which must be known before its first row: the fixed ones, and those
@@ -53,9 +53,11 @@ impl<W: Write> Writer<W> {
     /// For CSV, `columns` must have room for every record that follows.
     pub fn new(mut output: W, format: Format, columns: Columns) -> io::Result<Self> {
         if format == Format::Csv {
-            let plain = columns.plain.iter().map(|column| column.name().into());
-            let versions =
-                columns.components.iter().map(|name| format!("{VERSION_PREFIX}{name}").into());
+            let plain = columns.plain.iter().map(|column| (column.name().into(), false));
+            let versions = columns
+                .components
+                .iter()
+                .map(|name| (format!("{VERSION_PREFIX}{name}").into(), false));
             write_csv(&mut output, plain.chain(versions))?;
         }
         Ok(Self { output, format, columns })
@@ -75,9 +77,14 @@ impl<W: Write> Writer<W> {
                             .map_or("", |(_, it)| it.text())
                     });
                     let versions = self.columns.components.iter().map(|wanted| {
-                        versions.iter().find(|(name, _)| *name == wanted).map_or("", |(_, it)| it)
+                        let found = versions.iter().find(|(name, _)| *name == wanted);
+                        let version = found.map_or("", |(_, it)| it);
+                        (version.into(), spoilt::version(wanted, version).is_some())
                     });
-                    write_csv(&mut self.output, plain.chain(versions).map(Cow::from))?;
+                    write_csv(
+                        &mut self.output,
+                        plain.map(|it| (it.into(), false)).chain(versions),
+                    )?;
                 }
                 Format::Jsonl => write_json(&mut self.output, cells, &versions)?,
             }
@@ -90,13 +97,14 @@ impl<W: Write> Writer<W> {
     }
 }
 
+/// Each cell comes with whether it must be guarded whatever its text.
 fn write_csv<'a>(
     output: &mut impl Write,
-    cells: impl Iterator<Item = Cow<'a, str>>,
+    cells: impl Iterator<Item = (Cow<'a, str>, bool)>,
 ) -> io::Result<()> {
     let mut line = String::new();
-    for text in cells {
-        let is_guarded = cell::needs_guard(&text);
+    for (text, is_guarded) in cells {
+        let is_guarded = is_guarded || cell::needs_guard(&text);
         let text = if is_guarded { cell::guarded(&text).into() } else { text };
         if is_guarded || text.contains([',', ';', '"', '\t', '\r', '\n']) {
             line.extend(["\"", &text.replace('"', "\"\""), "\","]);
@@ -120,7 +128,11 @@ fn write_json(
         Value::Json(text) => format!("\"{}\":{text}", column.name()),
     });
     let versions = versions.iter().map(|(component, version)| {
-        format!("{}:{}", json(&format!("{VERSION_PREFIX}{component}")), string(version))
+        let value = match spoilt::version(component, version) {
+            Some(_) => json(&cell::guarded(version)),
+            None => string(version),
+        };
+        format!("{}:{value}", json(&format!("{VERSION_PREFIX}{component}")))
     });
     writeln!(output, "{{{}}}", plain.chain(versions).collect::<Vec<_>>().join(","))
 }

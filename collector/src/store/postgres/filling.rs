@@ -1,6 +1,8 @@
 //! Fills an empty database from SQLite, in one transaction. Records keep their positions, which
 //! digests and checkpoints refer to.
 
+use std::collections::BTreeMap;
+
 use super::{
     Postgres, acknowledge, announcements,
     connection::Connection,
@@ -9,15 +11,14 @@ use super::{
     save_checkpoints,
     upkeep::{digest_row, set_retired},
     values::{Text, fields},
-    weeks::Week,
     write,
 };
 use crate::store::{
-    Migrated, Position, Result, Store, StoreError, Upkeep,
+    Change, Damage, Migrated, Position, Result, Store, StoreError, Upkeep,
     announcements::Announcements,
     credentials::{Credential, Credentials, Edition},
     migration::Progress,
-    sqlite::Sqlite,
+    sqlite::{Found, Sqlite},
 };
 
 impl Postgres {
@@ -26,34 +27,42 @@ impl Postgres {
         &self,
         source: &Sqlite,
         progress: Progress<'_>,
+        damaged: &mut dyn FnMut(Damage),
     ) -> Result<Migrated> {
         let db = &mut *self.pool.get()?;
         db.be_patient()?;
         // Asked before the lock too, so that a database in use is not held up.
         self.ensure_empty(db)?;
         // It may take longer than a transaction may stand idle.
-        let (records, total) = (&mut 0, source.count_records()?);
+        let (records, total) = (&mut 0, source.count_records());
         db.begin()?;
         db.script("LOCK TABLE fleet, register, authority, acknowledgements, collectors")?;
         self.ensure_empty(db)?;
 
-        source.dump(&mut |batch| {
-            let unpacked = Vec::from_iter(batch.iter().map(|it| it.packed.unpack().ok()));
-            let batch = Vec::from_iter(batch.iter().zip(&unpacked).map(|(it, record)| Incoming {
+        let mut newest = BTreeMap::new();
+        let mut copy = |batch: &[Found]| {
+            let batch = Vec::from_iter(batch.iter().map(|it| Incoming {
                 position: it.position.0,
-                node: &it.node,
-                time: it.time,
-                packed: &it.packed,
-                record: record.as_ref(),
+                packed: &it.stored.packed,
+                record: &it.record,
+                sources: &it.stored.sources,
             }));
-            self.partitions.provide(db, batch.iter().map(|it| Week::of(it.time)))?;
+            for Incoming { record, position, .. } in &batch {
+                newest.insert(record.node.clone(), *position);
+            }
+            self.partitions.provide(db, batch.iter().map(Incoming::week))?;
             let rows = write::rows(db, &batch)?;
             *records +=
                 db.execute("INSERT INTO records SELECT * FROM unnest($1::records[])", &[&rows])?;
             progress(*records, total);
             Ok(())
-        })?;
-        let nodes = copy_nodes(db, source)?;
+        };
+        source.dump(&mut copy, damaged)?;
+        let nodes = copy_nodes(db, source, newest, damaged)?;
+        db.execute(
+            "INSERT INTO imports SELECT unnest($1::bytea[]) ON CONFLICT DO NOTHING",
+            &[&source.imports()?],
+        )?;
 
         let acknowledgements = source.acknowledgements()?;
         acknowledgements.iter().try_for_each(|it| acknowledge(db, it))?;
@@ -89,12 +98,27 @@ impl Postgres {
     }
 }
 
-fn copy_nodes(db: &mut Connection, source: &Sqlite) -> Result<usize> {
-    let nodes = source.changes(Position::START)?;
-    let rows = Vec::from_iter(nodes.iter().map(|it| fields![Text(&it.node), it.position.0]));
+/// `nodes` has the last position of each one's copied records.
+fn copy_nodes(
+    db: &mut Connection,
+    source: &Sqlite,
+    mut nodes: BTreeMap<String, i64>,
+    damaged: &mut dyn FnMut(Damage),
+) -> Result<usize> {
+    for Change { node, position } in source.changes(Position::START)? {
+        let newest = nodes.entry(node).or_default();
+        *newest = position.0.max(*newest);
+    }
+    for (node, position) in source.rewrites()? {
+        db.execute("INSERT INTO rewrites VALUES ($1, $2)", &[&Text(&node), &position])?;
+    }
+    let rows = Vec::from_iter(nodes.iter().map(|(node, newest)| fields![Text(node), *newest]));
     db.execute("INSERT INTO nodes SELECT * FROM unnest($1::nodes[])", &[&rows])?;
     for (node, _) in source.horizons()? {
         if let Some(digest) = source.digest(&node)? {
+            if digest.body.is_empty() {
+                damaged(Damage::of_digest(&node));
+            }
             db.execute(
                 "INSERT INTO digests SELECT ($1::digests).*",
                 &[&digest_row(&node, &digest)?],

@@ -70,7 +70,7 @@ impl<'a> Layout<'a> {
                 return None;
             }
         }
-        Some(Self { id: xxh3_128(scratch).to_le_bytes(), week: Week::of(incoming.time), run })
+        Some(Self { id: xxh3_128(scratch).to_le_bytes(), week: incoming.week(), run })
     }
 
     /// A row of `layouts`.

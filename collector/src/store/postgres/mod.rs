@@ -20,6 +20,8 @@ mod values;
 mod weeks;
 mod write;
 
+use std::{ops::ControlFlow, time::SystemTime};
+
 use gpuvitals_model::finding::Acknowledgement;
 use jiff::Timestamp;
 
@@ -32,8 +34,8 @@ use self::{
     weeks::Partitions,
 };
 use super::{
-    Change, Entry, FleetKind, IfMissing, Position, Result, Revision, Store, StoreError, Upkeep,
-    Visit,
+    Change, Damage, Entry, FleetKind, IfMissing, Position, Result, Revision, Store, StoreError,
+    Upkeep, Visit, VisitChecked,
     frame::{Framer, unframe},
     peers::Peers,
 };
@@ -60,7 +62,7 @@ impl Postgres {
     /// For a query of `id, body, cut, measures, position`.
     fn visit(&self, sql: &'static str, params: Params<'_>, visit: Visit<'_>) -> Result<()> {
         let mut db = self.pool.get()?;
-        db.each(sql, params, |row| Ok(visit(Position(row.try_get(4)?), stored_record(row)?)))
+        db.each(sql, params, |row| Ok(visit(Position(row.try_get(4)?), stored_record(row)?.packed)))
     }
 }
 
@@ -99,6 +101,39 @@ impl Store for Postgres {
         let sql = "SELECT id, body, cut, measures, position FROM unpruned
                    WHERE node = $1 AND position + 0 > $2 ORDER BY time, nanos, id";
         self.visit(sql, &[&Text(node), &after.0], visit)
+    }
+
+    fn every_record(&self, visit: VisitChecked<'_>) -> Result<()> {
+        let mut nodes =
+            Vec::from_iter(self.changes(Position::START)?.into_iter().map(|it| it.node));
+        nodes.sort();
+        let sql = "SELECT id, body, cut, measures, time FROM unpruned
+                   WHERE node = $1 ORDER BY time, nanos, id";
+        let mut flow = ControlFlow::Continue(());
+        for node in nodes {
+            self.pool.get()?.each(sql, &[&Text(&node)], |row| {
+                let (stored, time) = (stored_record(row)?, row.try_get::<_, SystemTime>(4)?);
+                flow = visit(match stored.is_damaged() {
+                    true => {
+                        Err(Damage::of_record(&stored.packed.id, Some(&node), time.try_into().ok()))
+                    }
+                    false => Ok(stored.packed),
+                });
+                Ok(flow)
+            })?;
+            if flow.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn last_rewrite(&self, node: Option<&str>) -> Result<Position> {
+        let sql = match node {
+            Some(_) => "SELECT coalesce(max(position), 0) FROM rewrites WHERE node = $1",
+            None => "SELECT coalesce(max(position), 0) FROM rewrites WHERE $1::text IS NULL",
+        };
+        self.pool.get()?.value(sql, &[&node.map(Text)]).map(Position)
     }
 
     fn checkpoint(&self, node: &str, format: u32) -> Result<Option<Vec<u8>>> {

@@ -1,9 +1,8 @@
 //! A record as a row, and back. Its measures are cut out of its bytes and kept as an array, so the
 //! views can read them, they are stored once, and the record still comes back byte for byte.
 
-use gpuvitals_model::{Body, Measure, Record, RecordId, Run};
+use gpuvitals_model::{Body, Measure, Record, Run};
 use gpuvitals_proto::v1::PackedRecord;
-use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::{
@@ -11,29 +10,28 @@ use super::{
     values::{Fields, Json, Text, fields, split_time},
     weeks::Week,
 };
-use crate::store::{
-    Entry, Result,
-    frame::{Framer, unframe},
-};
+use crate::store::{Entry, Result, Stored, body::seal, frame::Framer};
 
 /// A record to store.
 #[derive(Clone, Copy)]
 pub(super) struct Incoming<'a> {
     pub(super) position: i64,
-    pub(super) node: &'a str,
-    pub(super) time: Timestamp,
     pub(super) packed: &'a PackedRecord,
-    /// None for a damaged one that another store had.
-    pub(super) record: Option<&'a Record>,
+    pub(super) record: &'a Record,
+    pub(super) sources: &'a [u8],
 }
 
 impl<'a> Incoming<'a> {
     pub(super) fn new(position: i64, Entry { record, packed }: &'a Entry) -> Self {
-        Self { position, node: &record.node, time: record.time, packed, record: Some(record) }
+        Self { position, packed, record, sources: &[] }
+    }
+
+    pub(super) fn week(&self) -> Week {
+        Week::of(self.record.time)
     }
 
     pub(super) fn run(&self) -> Option<&'a Run> {
-        if let Body::Run(run) = &self.record?.body { Some(run) } else { None }
+        if let Body::Run(run) = &self.record.body { Some(run) } else { None }
     }
 
     /// A row of `records`.
@@ -42,7 +40,8 @@ impl<'a> Incoming<'a> {
         layout: Option<&Layout<'_>>,
         framer: &mut Framer,
     ) -> Result<Fields<'a>> {
-        let Self { position, node, time, packed, record } = self;
+        let Self { position, packed, record, sources } = self;
+        let (node, time) = (&record.node, record.time);
         let run = self.run();
         let results = run.map_or(&[][..], |run| &run.results);
         let measures = Vec::from_iter(results.iter().filter_map(|result| {
@@ -51,8 +50,13 @@ impl<'a> Incoming<'a> {
         let (bytes, wanted) = (&packed.record[..], on_the_wire(&measures));
         let cut = memchr::memmem::find(bytes, &wanted).filter(|_| !wanted.is_empty());
         let body = match cut {
-            Some(at) => framer.frame(&[&bytes[..at], &bytes[at + wanted.len()..]].concat())?,
-            None => framer.frame(bytes)?,
+            Some(at) => seal(
+                framer,
+                packed,
+                &[&bytes[..at], &bytes[at + wanted.len()..]].concat(),
+                sources,
+            )?,
+            None => seal(framer, packed, bytes, sources)?,
         };
         let (micros, nanos) = split_time(time);
         let gpus = run.map_or(&[][..], |run| &run.gpus).iter();
@@ -69,9 +73,9 @@ impl<'a> Incoming<'a> {
             measures,
             Week::of(time).start(),
             layout.map(|layout| layout.id.to_vec()),
-            record.and_then(|record| record.rack.as_deref()).map(Text),
+            record.rack.as_deref().map(Text),
             run.map(|run| Text(&run.stack)),
-            record.map(|record| <&str>::from(record.origin)),
+            <&str>::from(record.origin),
             run.map(|run| Json::of(&run.versions)).transpose()?,
             Vec::from_iter(gpus.clone().map(|gpu| known(&gpu.uuid))),
             Vec::from_iter(gpus.clone().map(|gpu| known(&gpu.model))),
@@ -80,18 +84,14 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// From a row that starts with `id, body, cut, measures`. A damaged one comes out empty, so that its
-/// reader refuses that one record and goes on.
-pub(super) fn stored_record(row: &Row) -> Result<PackedRecord> {
-    let id = RecordId(row.try_get::<_, &[u8]>(0)?.try_into().unwrap_or_default());
-    let (frame, cut): (&[u8], Option<i32>) = (row.try_get(1)?, row.try_get(2)?);
-    let whole = || {
-        let body = unframe(frame).ok()?;
-        let Some(cut) = cut else { return Some(body) };
-        let (before, after) = body.split_at_checked(cut.try_into().ok()?)?;
+/// From a row that starts with `id, body, cut, measures`.
+pub(super) fn stored_record(row: &Row) -> Result<Stored> {
+    let cut: Option<i32> = row.try_get(2)?;
+    Ok(Stored::open(row.try_get(0)?, row.try_get(1)?, |kept| {
+        let Some(cut) = cut else { return Some(kept) };
+        let (before, after) = kept.split_at_checked(cut.try_into().ok()?)?;
         Some([before, &on_the_wire(&row.try_get::<_, Vec<f64>>(3).ok()?), after].concat())
-    };
-    Ok(PackedRecord::new(id, whole().unwrap_or_default()))
+    }))
 }
 
 /// As protobuf packs them.

@@ -1,7 +1,7 @@
 //! Pruning and retiring nodes, in PostgreSQL. Pruning only moves a node's horizon; the records go
 //! when their whole week can.
 
-use std::{collections::BTreeSet, path::Path, time::SystemTime};
+use std::{collections::BTreeSet, time::SystemTime};
 
 use jiff::Timestamp;
 use tokio_postgres::Row;
@@ -14,7 +14,7 @@ use super::{
     weeks::Week,
 };
 use crate::store::{
-    Digest, Horizon, Position, Result, StoreError, Upkeep,
+    Digest, Horizon, Position, Result, Upkeep,
     frame::{Framer, unframe},
 };
 
@@ -78,10 +78,6 @@ impl Upkeep for Postgres {
 
     fn set_retired(&self, nodes: &[String], since: Option<Timestamp>) -> Result<()> {
         set_retired(&mut *self.pool.get()?, nodes, since)
-    }
-
-    fn copy_into(&self, _: &Path) -> Result<()> {
-        Err(StoreError::BackUpOtherwise)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use gpuvitals_proto::v1::PackedRecord;
+use gpuvitals_model::Record;
 use jiff::Timestamp;
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     values::{Fields, Text, split_time},
     weeks::Week,
 };
-use crate::store::{Entry, Position, Result, Revision, frame::Framer};
+use crate::store::{Entry, ImportId, Position, Result, Revision, Stored, frame::Framer};
 
 /// Gives rows of `records`, once the layouts that they name are stored.
 pub(super) fn rows<'a>(db: &mut Connection, batch: &[Incoming<'a>]) -> Result<Vec<Fields<'a>>> {
@@ -32,7 +32,7 @@ pub(super) fn append(store: &Postgres, entries: &[Entry]) -> Result<Vec<Option<P
         .filter(|(_, Entry { record, .. })| seen.insert((&record.node, record.time, record.id)));
     let batch = Vec::from_iter(firsts.map(|(place, entry)| Incoming::new(place, entry)));
     let db = &mut *store.pool.get()?;
-    store.partitions.provide(db, batch.iter().map(|it| Week::of(it.time)))?;
+    store.partitions.provide(db, batch.iter().map(Incoming::week))?;
     let batch = rows(db, &batch)?;
     let given = db.one("SELECT * FROM append($1)", &[&batch])?;
     let column =
@@ -51,6 +51,9 @@ pub(super) struct Staging<'a> {
     db: Pooled,
     weeks: BTreeSet<Week>,
     staged: i64,
+    /// The nodes that have lost a record.
+    rewritten: BTreeSet<String>,
+    import: Option<ImportId>,
 }
 
 impl<'a> Staging<'a> {
@@ -61,19 +64,31 @@ impl<'a> Staging<'a> {
         db.script(
             "SET enable_seqscan = off;
              CREATE TEMPORARY TABLE staged (
-                 LIKE records INCLUDING STORAGE, PRIMARY KEY (node, time, nanos, id))",
+                 LIKE records INCLUDING STORAGE, PRIMARY KEY (node, time, nanos, id));
+             CREATE TEMPORARY TABLE removed AS SELECT node, time, nanos, id FROM staged;
+             CREATE INDEX ON removed (node, time, nanos)",
         )?;
-        Ok(Self { store, db, weeks: BTreeSet::new(), staged: 0 })
+        Ok(Self {
+            store,
+            db,
+            weeks: BTreeSet::new(),
+            staged: 0,
+            rewritten: BTreeSet::new(),
+            import: None,
+        })
     }
 }
 
 impl Revision for Staging<'_> {
-    fn records_at(&mut self, node: &str, time: Timestamp) -> Result<Vec<PackedRecord>> {
+    fn records_at(&mut self, node: &str, time: Timestamp) -> Result<Vec<Stored>> {
         let (micros, nanos) = split_time(time);
         let found = self.db.rows(
             "SELECT DISTINCT ON (id) id, body, cut, measures
              FROM (SELECT 1 AS rank, * FROM staged UNION ALL SELECT 2, * FROM unpruned) either
-             WHERE node = $1 AND time = $2 AND nanos = $3 ORDER BY id, rank",
+             WHERE node = $1 AND time = $2 AND nanos = $3
+               AND (rank = 1 OR id NOT IN (
+                   SELECT id FROM removed WHERE node = $1 AND time = $2 AND nanos = $3))
+             ORDER BY id, rank",
             &[&Text(node), &micros, &nanos],
         )?;
         found.iter().map(stored_record).collect()
@@ -84,10 +99,10 @@ impl Revision for Staging<'_> {
         self.db.value(sql, &[&Text(node), &time.as_second()])
     }
 
-    fn put(&mut self, entry: &Entry) -> Result<()> {
+    fn put(&mut self, entry: &Entry, sources: &[u8]) -> Result<()> {
         self.staged += 1;
         self.weeks.insert(Week::of(entry.record.time));
-        let row = rows(&mut self.db, &[Incoming::new(self.staged, entry)])?;
+        let row = rows(&mut self.db, &[Incoming { sources, ..Incoming::new(self.staged, entry) }])?;
         // Counting what was deleted makes that happen first.
         let sql = "WITH replaced AS (
                        DELETE FROM staged s USING unnest($1::records[]) n
@@ -98,9 +113,29 @@ impl Revision for Staging<'_> {
         self.db.execute(sql, &[&row]).map(drop)
     }
 
+    fn remove(&mut self, Record { node, time, id, .. }: &Record) -> Result<()> {
+        self.rewritten.insert(node.clone());
+        let (micros, nanos) = split_time(*time);
+        let sql = "WITH unstaged AS (
+                       DELETE FROM staged WHERE node = $1 AND time = $2 AND nanos = $3 AND id = $4)
+                   INSERT INTO removed VALUES ($1, $2, $3, $4)";
+        self.db.execute(sql, &[&Text(node), &micros, &nanos, &&id.0[..]]).map(drop)
+    }
+
+    fn note_import(&mut self, import: ImportId) -> Result<()> {
+        self.import = Some(import);
+        Ok(())
+    }
+
+    fn knows_import(&mut self, import: ImportId) -> Result<bool> {
+        self.db.value("SELECT EXISTS (SELECT FROM imports WHERE id = $1)", &[&&import.0[..]])
+    }
+
     fn commit(self: Box<Self>) -> Result<()> {
-        let Self { store, mut db, weeks, .. } = *self;
+        let Self { store, mut db, weeks, rewritten, import, .. } = *self;
         store.partitions.provide(&mut db, weeks)?;
-        db.execute("SELECT revise()", &[]).map(drop)
+        let (import, nodes) =
+            (import.map(|it| it.0.to_vec()), Vec::from_iter(rewritten.iter().map(|it| Text(it))));
+        db.execute("SELECT commit_revision($1, $2)", &[&import, &nodes]).map(drop)
     }
 }

@@ -1,72 +1,73 @@
 //! What only a move to another store needs to read.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
-use gpuvitals_proto::v1::PackedRecord;
 use jiff::Timestamp;
-use rusqlite::{ErrorCode, Row};
+use rusqlite::Row;
 
-use super::{Sqlite, file, stored_record};
-use crate::store::{FleetKind, IfMissing, Position, Result, StoreError};
+use super::{
+    Sqlite,
+    scan::{self, Found},
+    untouched::Untouched,
+};
+use crate::store::{Damage, FleetKind, Result};
 
 const BATCH_RECORDS: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
 
-/// The node and the time are known even of one that is damaged.
-pub(in crate::store) struct Dumped {
-    pub(in crate::store) position: Position,
-    pub(in crate::store) node: String,
-    pub(in crate::store) time: Timestamp,
-    pub(in crate::store) packed: PackedRecord,
-}
-
 impl Sqlite {
-    /// Refuses a file that a collector has open, whose later records would be left behind.
+    /// For reading only. It refuses a file that a collector has open, whose later records would be
+    /// left behind.
     pub(in crate::store) fn open_alone(path: &Path) -> Result<Self> {
-        let probe = file::writer(path, IfMissing::Fail)?;
-        probe.busy_timeout(Duration::ZERO)?;
-        match probe.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK") {
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
-                return Err(StoreError::InUse(path.display().to_string()));
-            }
-            probed => probed?,
-        }
-        drop(probe);
-        Self::open(path, IfMissing::Fail)
+        let file = Untouched::open(path)?;
+        file.claim()?;
+        Self::read_only(path, file, "it is being migrated".into())
     }
 
-    pub(in crate::store) fn count_records(&self) -> Result<u64> {
+    /// For a progress bar, so zero will do if damage is in the way.
+    pub(in crate::store) fn count_records(&self) -> u64 {
         let sql = "SELECT count(*) FROM records";
         self.read(|reader| Ok(reader.query_row(sql, [], |row| row.get::<_, i64>(0))? as u64))
+            .unwrap_or(0)
     }
 
-    /// Visits every record, a few at a time.
+    /// Visits every sound record, a few at a time.
     pub(in crate::store) fn dump(
         &self,
-        visit: &mut dyn FnMut(&[Dumped]) -> Result<()>,
+        visit: &mut dyn FnMut(&[Found]) -> Result<()>,
+        damaged: &mut dyn FnMut(Damage),
     ) -> Result<()> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
         self.read(|reader| {
-            let mut select = reader.prepare(
-                "SELECT id, body, position, name, seconds, nanos
-                 FROM records JOIN nodes USING (node) ORDER BY position",
-            )?;
-            let (mut rows, mut batch, mut bytes) = (select.query([])?, Vec::new(), 0);
-            while let Some(row) = rows.next()? {
-                let (packed, time) =
-                    (stored_record(row)?, Timestamp::new(row.get(4)?, row.get(5)?)?);
-                bytes += packed.record.len();
-                batch.push(Dumped {
-                    position: Position(row.get(2)?),
-                    node: row.get(3)?,
-                    time,
-                    packed,
-                });
+            scan::scan(reader, &|_| false, &mut |found| {
+                match found {
+                    Ok(found) => {
+                        bytes += found.stored.packed.record.len() + found.stored.sources.len();
+                        batch.push(found);
+                    }
+                    Err(damage) => damaged(damage),
+                }
                 if batch.len() == BATCH_RECORDS || bytes > BATCH_BYTES {
                     visit(&batch)?;
                     (batch, bytes) = Default::default();
                 }
-            }
-            visit(&batch)
+                Ok(())
+            })
+        })?;
+        visit(&batch)
+    }
+
+    pub(in crate::store) fn imports(&self) -> Result<Vec<Vec<u8>>> {
+        let sql = "SELECT id FROM imports";
+        self.read(|reader| {
+            reader.prepare(sql)?.query_and_then([], |row| Ok(row.get(0)?))?.collect()
+        })
+    }
+
+    pub(in crate::store) fn rewrites(&self) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT name, position FROM rewrites JOIN nodes USING (node)";
+        self.read(|reader| {
+            reader.prepare(sql)?.query_and_then([], |row| Ok(row.try_into()?))?.collect()
         })
     }
 

@@ -2,9 +2,12 @@
 //! One connection writes, and readers never wait for it.
 
 mod announcements;
+mod backup;
 mod credentials;
 mod dump;
 mod file;
+mod scan;
+mod untouched;
 mod upkeep;
 mod write;
 
@@ -13,38 +16,81 @@ use std::{
     sync::Mutex,
 };
 
-use gpuvitals_model::{RecordId, finding::Acknowledgement};
-use gpuvitals_proto::v1::PackedRecord;
+pub(super) use backup::Backup;
+use gpuvitals_model::finding::Acknowledgement;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+pub(super) use scan::Found;
+use untouched::Untouched;
 use write::{Write, Writer};
 
 use super::{
-    Change, Entry, FleetKind, IfMissing, Position, Result, Revision, Store, Upkeep, Visit,
+    Change, Entry, FleetKind, IfMissing, Position, Result, Revision, Store, StoreError, Stored,
+    Upkeep, Visit, VisitChecked,
     frame::{Framer, unframe},
 };
 use crate::lock;
 
 pub(super) struct Sqlite {
     path: PathBuf,
-    // Dropped first, so that the writer is last out and folds the log into the file.
-    idle_readers: Mutex<Vec<Connection>>,
-    writer: Mutex<Writer>,
+    connections: Connections,
+}
+
+enum Connections {
+    Usual {
+        // Dropped first, so that the writer is last out and folds the log into the file.
+        idle_readers: Mutex<Vec<Connection>>,
+        writer: Mutex<Writer>,
+    },
+    ReadOnly {
+        file: Mutex<Untouched>,
+        reason: String,
+    },
 }
 
 impl Sqlite {
+    /// A file that cannot be written is opened for reading, unless it is asked for to store records.
     pub(super) fn open(path: &Path, if_missing: IfMissing) -> Result<Self> {
-        let connection = file::writer(path, if_missing)?;
-        let writer = Mutex::new(Writer { connection, framer: Framer::new()? });
-        Ok(Self { path: path.to_owned(), idle_readers: Mutex::default(), writer })
+        file::provide(path, if_missing)?;
+        match file::writer(path, if_missing) {
+            Ok(connection) => {
+                let writer = Mutex::new(Writer { connection, framer: Framer::new()? });
+                let connections = Connections::Usual { idle_readers: Mutex::default(), writer };
+                Ok(Self { path: path.to_owned(), connections })
+            }
+            Err(failure) if if_missing == IfMissing::Fail && failure.may_be_readable() => {
+                Self::read_only(path, Untouched::open(path)?, failure.reason(path))
+            }
+            Err(failure) => Err(failure.at(path)),
+        }
     }
 
+    fn read_only(path: &Path, file: Untouched, reason: String) -> Result<Self> {
+        let file = file.in_todays_schema()?.into();
+        Ok(Self { path: path.to_owned(), connections: Connections::ReadOnly { file, reason } })
+    }
+
+    /// `query` must not call the store.
     fn read<T>(&self, query: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let idle = lock(&self.idle_readers).pop();
+        let idle_readers = match &self.connections {
+            Connections::Usual { idle_readers, .. } => idle_readers,
+            Connections::ReadOnly { file, .. } => return lock(file).read(query),
+        };
+        let idle = lock(idle_readers).pop();
         let reader = idle.map_or_else(|| file::reader(&self.path), Ok)?;
         let answer = query(&reader);
-        lock(&self.idle_readers).push(reader);
+        lock(idle_readers).push(reader);
         answer
+    }
+
+    fn begin(&self) -> Result<Write<'_>> {
+        match &self.connections {
+            Connections::Usual { writer, .. } => Write::begin(lock(writer)),
+            Connections::ReadOnly { reason, .. } => Err(StoreError::Unwritable {
+                location: self.path.display().to_string(),
+                reason: reason.clone(),
+            }),
+        }
     }
 
     /// For a query of `id, body, position`.
@@ -53,7 +99,7 @@ impl Sqlite {
             let mut select = reader.prepare_cached(sql)?;
             let mut rows = select.query(params)?;
             while let Some(row) = rows.next()? {
-                if visit(Position(row.get(2)?), stored_record(row)?).is_break() {
+                if visit(Position(row.get(2)?), stored_record(row)?.packed).is_break() {
                     break;
                 }
             }
@@ -62,7 +108,7 @@ impl Sqlite {
     }
 
     fn write<T>(&self, change: impl FnOnce(&mut Write<'_>) -> Result<T>) -> Result<T> {
-        let mut write = Write::begin(lock(&self.writer))?;
+        let mut write = self.begin()?;
         let answer = change(&mut write)?;
         write.finish().map(|()| answer)
     }
@@ -82,7 +128,7 @@ impl Store for Sqlite {
     }
 
     fn revise(&self) -> Result<Box<dyn Revision + '_>> {
-        Ok(Box::new(Write::begin(lock(&self.writer))?))
+        Ok(Box::new(self.begin()?))
     }
 
     fn head(&self) -> Result<Position> {
@@ -113,6 +159,21 @@ impl Store for Sqlite {
         let sql = "SELECT id, body, position FROM records
                    WHERE position > ?1 AND position <= ?2 ORDER BY position";
         self.visit(sql, [after.0, through.0], visit)
+    }
+
+    fn every_record(&self, visit: VisitChecked<'_>) -> Result<()> {
+        self.read(|reader| scan::in_order(reader, visit))
+    }
+
+    fn last_rewrite(&self, node: Option<&str>) -> Result<Position> {
+        let sql = match node {
+            Some(_) => "SELECT max(position) FROM rewrites JOIN nodes USING (node) WHERE name = ?1",
+            None => "SELECT max(position) FROM rewrites WHERE ?1 IS NULL",
+        };
+        let last: Option<i64> = self.read(|reader| {
+            Ok(reader.prepare_cached(sql)?.query_row([node], |row| row.get(0))?)
+        })?;
+        Ok(last.map_or(Position::START, Position))
     }
 
     fn checkpoint(&self, node: &str, format: u32) -> Result<Option<Vec<u8>>> {
@@ -202,9 +263,7 @@ fn head(connection: &Connection) -> Result<Position> {
     Ok(Position(select.query_row([], |row| row.get(0))?))
 }
 
-/// From a row that starts with an id and a body. A damaged body comes out empty, so that its
-/// reader refuses that one record and goes on.
-fn stored_record(row: &Row<'_>) -> Result<PackedRecord> {
-    let body = row.get_ref(1)?.as_blob().ok().and_then(|frame| unframe(frame).ok());
-    Ok(PackedRecord::new(RecordId(row.get(0)?), body.unwrap_or_default()))
+/// From a row that starts with an id and a body.
+fn stored_record(row: &Row<'_>) -> rusqlite::Result<Stored> {
+    Ok(Stored::open(scan::bytes(row.get_ref(0)?), scan::bytes(row.get_ref(1)?), Some))
 }

@@ -1,12 +1,9 @@
-//! Pruning, retiring nodes and backups, in SQLite.
+//! Pruning and retiring nodes, in SQLite.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rusqlite::{
-    Connection, OptionalExtension, Row, params,
-    types::{ToSqlOutput, ValueRef},
-};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::Sqlite;
 use crate::store::{
@@ -90,11 +87,6 @@ impl Upkeep for Sqlite {
             }
             Ok(())
         })
-    }
-
-    fn copy_into(&self, file: &Path) -> Result<()> {
-        let file = ToSqlOutput::Borrowed(ValueRef::Text(file.as_os_str().as_encoded_bytes()));
-        self.read(|reader| Ok(reader.execute("VACUUM INTO ?1", [file]).map(drop)?))
     }
 }
 
