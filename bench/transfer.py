@@ -21,7 +21,7 @@ def row(number: int) -> str:
     rest, case = divmod(number, CASES)
     rest, gpu = divmod(rest, GPUS)
     round_, node = divmod(rest, NODES)
-    when = 1_780_000_000 + round_ * 21_600 + node
+    when = 1_600_000_000 + round_ * 21_600 + node
     seconds = 1e-3 * (1 + number * 7919 % 1000 / 1e5)
     return (
         f"{when},gpu{node:04},r{node // 16},GPU-{node}-{gpu},NVIDIA H100 80GB HBM3,"

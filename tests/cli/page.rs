@@ -31,10 +31,10 @@ fn import(server: &Server, folder: &Path, header: &str, rows: impl Iterator<Item
 fn crashing_rollout(folder: &Path) -> Server {
     let server = Server::start(folder);
     let rows = (0..12).flat_map(|node| (0..6).map(move |day| (node, day))).map(|(node, day)| {
-        let outcome = if node % 4 == 0 && day >= 3 { "580.65,crash" } else { "570.172," };
+        let outcome = if node % 4 == 0 && day >= 3 { "580.65,fail,crash" } else { "570.172,pass," };
         format!("2020-03-0{}T02:00:00Z,gpu{node},r{},a,{outcome}", day + 1, node / 4)
     });
-    import(&server, folder, "time,node,rack,case,version.driver,class", rows);
+    import(&server, folder, "time,node,rack,case,version.driver,status,class", rows);
     server
 }
 

@@ -3,14 +3,16 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
+use rustix::process::geteuid;
 use serde_json::Value;
 use tempfile::tempdir;
 
 use crate::support::{
     checked::{self, GEMM},
-    server::{Ran, Server, gpuvitals},
+    server::{Ran, Server, gpuvitals, wrapped},
 };
 
 /// A folder that `scripts/record-release.py` wrote.
@@ -87,6 +89,62 @@ fn a_database_gives_the_same_answers_whole_or_pruned() {
             let folder = tempdir().unwrap();
             release.assert_answers(name, &release.unpack(&format!("{name}.db"), folder.path()));
         }
+    }
+}
+
+#[test]
+fn a_backup_is_whole_and_leaves_the_database_as_its_release_can_read_it() {
+    for release in Release::all() {
+        let folder = tempdir().unwrap();
+        let (database, backup) =
+            (release.unpack("pruned.db", folder.path()), folder.path().join("copy.db"));
+        Ran::of(gpuvitals(["backup"]).arg(&backup).arg("--db").arg(&database)).succeeded();
+        assert!(fs::read(&database).unwrap() == release.read("pruned.db"));
+        release.assert_answers("pruned", &backup);
+    }
+}
+
+#[test]
+#[ignore = "mounts a disk: run .ci/privileged"]
+fn privileged_a_database_on_a_full_or_read_only_disk_is_read_and_a_write_says_why_not() {
+    let folder = tempdir().unwrap();
+    let [old, killed, disk] = ["old", "killed", "disk"].map(|name| folder.path().join(name));
+    let old = Release::all().remove(0).unpack("enrolled.db", &old);
+    [&killed, &disk].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    // Its records are still in the log.
+    let mut server = Server::start(&killed);
+    server.run("simulate --nodes 2 --rounds 2 --gpus 1 --cases 1").succeeded();
+    server.stop(rustix::process::Signal::KILL);
+    fs::remove_file(killed.join("fleet.db-shm")).unwrap();
+
+    let troubles = [
+        ("cat /dev/zero >filler 2>/dev/null", "full"),
+        ("mount -o remount,ro \"$0\"", "read-only"),
+    ];
+    for (database, (trouble, cause)) in
+        [&old, &server.database].into_iter().flat_map(|it| troubles.map(|trouble| (it, trouble)))
+    {
+        let on_the_disk = |words: &[&str]| {
+            let script = format!(
+                r#"mount -t tmpfs -o size=4m none "$0" && cp "$FROM"* "$0" && cd "$0" && {trouble}; exec "$@""#
+            );
+            let mut unshare = Command::new("unshare");
+            unshare
+                .args([if geteuid().is_root() { "-m" } else { "-rm" }, "sh", "-c", &script])
+                .arg(&disk);
+            let mut command = gpuvitals(words.iter().copied());
+            command.arg("--db").arg(database.file_name().unwrap());
+            Ran::of(wrapped(&command, unshare).env("FROM", database))
+        };
+        on_the_disk(&["nodes"]).succeeded();
+        let backup = tempdir().unwrap();
+        let backup = backup.path().join("copy.db");
+        on_the_disk(&["backup", backup.to_str().unwrap()]).succeeded();
+        let exported =
+            rows(on_the_disk(&["export", "--format", "jsonl"]).succeeded().stdout.as_bytes());
+        assert_eq!(exported, export(&backup));
+        assert!(database == &old || !exported.is_empty());
+        on_the_disk(&["import", "/dev/null"]).assert_error(&format!("its disk is {cause}"));
     }
 }
 

@@ -16,7 +16,11 @@ fn offline(folder: &Path, words: &str) -> Ran {
     Ran::of(gpuvitals(words.split(' ')).args(["--db", "copy.db"]).current_dir(folder))
 }
 
+/// A row that starts with a single digit is of that day in March.
 fn write(folder: &Path, name: &str, rows: &str) {
+    let dated =
+        |row: &str| format!("{}{row}\n", if row.find(',') == Some(1) { "2026-03-0" } else { "" });
+    let rows = String::from_iter(rows.lines().map(dated));
     fs::write(folder.join(name), format!("{HEADER}{rows}")).unwrap();
 }
 
@@ -70,6 +74,48 @@ fn the_flag_that_a_message_names_settles_it() {
 }
 
 #[test]
+fn a_foreign_table_goes_in_with_flags_and_comes_out_again_through_a_collector() {
+    let folder = tempdir().unwrap();
+    let folder = folder.path();
+    let server = Server::start(folder);
+    let run = |words: &str| Ran::of(server.command(words).current_dir(folder));
+    write(folder, "ours.csv", "1,a,,x,1,570\n");
+    run("import ours.csv").succeeded();
+    let before = ["export", "nodes --format json"].map(|words| run(words).stdout);
+
+    fs::write(folder.join("theirs.csv"), "host,time\na,2500\nb,3500\n").unwrap();
+    run("import theirs.csv").assert_error("Columns found: host, time");
+    let import = "import theirs.csv --column node=host --column seconds=time --unit ms --set case=x --set time";
+    run(&format!("{import}=2062-03-01")).assert_error("in the future");
+    assert_eq!(counts(run(&format!("{import}=2026-03-01 --format json"))), json!([2, 1, 1, 0]));
+    assert!(run("export").stdout.contains(",x,pass,,2.5,"));
+    assert!(
+        run(&format!("{import}=2026-03-01 --undo"))
+            .succeeded()
+            .stdout
+            .contains("1 removed, 1 restored")
+    );
+    assert_eq!(["export", "nodes --format json"].map(|words| run(words).stdout), before);
+}
+
+#[test]
+fn export_and_backup_name_a_damaged_record_and_carry_on() {
+    let folder = tempdir().unwrap();
+    let folder = folder.path();
+    write(folder, "rows.csv", "1,first,g,x,1,\n1,hit,g,x,1,\n1,last,g,x,1,\n");
+    offline(folder, "import rows.csv").succeeded();
+    let sql = "UPDATE records SET body = substr(body, 1, length(body) - 1) WHERE position = 2";
+    rusqlite::Connection::open(folder.join("copy.db")).unwrap().execute_batch(sql).unwrap();
+    let [export, backup] = ["export", "backup backup.db"].map(|words| offline(folder, words));
+    for ran in [&export, &backup] {
+        assert!(ran.code == 2 && ran.stderr.contains("of node \"hit\" at 2026-03-01"), "{ran:?}");
+    }
+    assert_eq!(export.stdout.lines().count(), 3);
+    let restored = Ran::of(gpuvitals(["export", "--db", "backup.db"]).current_dir(folder));
+    assert_eq!(restored.succeeded().stdout, export.stdout);
+}
+
+#[test]
 fn export_then_import_gives_the_same_findings() {
     let folder = tempdir().unwrap();
     let folder = folder.path();
@@ -100,7 +146,7 @@ fn export_then_import_gives_the_same_findings() {
 async fn an_import_that_is_cut_short_stores_nothing() {
     let folder = tempdir().unwrap();
     let server = Server::start(folder.path());
-    let table = format!("{HEADER}1,a,g,x,1,\n");
+    let table = format!("{HEADER}2026-03-01,a,g,x,1,\n");
     let mut rows = gpuvitals_table::Reader::new(table.as_bytes(), &Default::default()).unwrap();
     let record = Some(gpuvitals_proto::v1::PackedRecord::pack(&rows.next().unwrap().unwrap()));
 

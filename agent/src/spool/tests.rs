@@ -1,6 +1,6 @@
 //! The spool's promises, held to across restarts, full disks and damage.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use gpuvitals_model::{Origin, Run, health::HealthReport};
 use jiff::Timestamp;
@@ -155,6 +155,54 @@ fn one_bad_page_costs_only_the_records_on_it() {
     let aside = folder.path().join("spool.damaged");
     assert_eq!(spool.troubles(), [Trouble::Damaged(aside.clone())]);
     assert!((56..60).contains(&offered(&mut spool).len()) && aside.exists());
+}
+
+#[test]
+fn wherever_it_is_cut_that_is_reported_and_every_intact_record_is_kept() {
+    // Some fit into a page, and some go on over several.
+    let run =
+        |at: usize| Run { stack: format!("<{at}{}>", "x".repeat(at % 2 * 900)), ..Run::default() };
+    let mut records = Vec::from_iter((0..24).map(|at| record(Body::Run(run(at)))));
+    let versions = (0..900).map(|at| (format!("c{at}"), "v".into())).collect();
+    records.insert(3, record(Body::Health(HealthReport { versions, concerns: vec![] })));
+    let sound = fs::read(path(&holding(&records))).unwrap();
+    for length in (0..sound.len()).step_by(701).chain([1, sound.len() - 1, sound.len() - 4096]) {
+        let (folder, left) = (tempdir().unwrap(), &sound[..length]);
+        fs::write(path(&folder), left).unwrap();
+        let mut spool = open(&folder);
+        assert!(matches!(spool.troubles()[..], [Trouble::Damaged(_)]), "cut at {length}");
+        let is_intact = |record: &&Record| {
+            let packed = PackedRecord::pack(record).record;
+            memchr::memmem::find(left, &packed[packed.len().saturating_sub(1000)..]).is_some()
+        };
+        assert_eq!(
+            offered(&mut spool),
+            Vec::from_iter(records.iter().filter(is_intact).cloned()),
+            "cut at {length}"
+        );
+    }
+}
+
+#[test]
+fn what_a_killed_agent_left_in_the_log_outlives_the_file() {
+    let (killed, copy, runs) = (tempdir().unwrap(), tempdir().unwrap(), runs(12));
+    let mut spool = open(&killed);
+    runs.chunks(1).for_each(|run| spool.keep(run, Instant::now()));
+    spool.release(&[runs[0].id]);
+    fs::copy(killed.path().join("spool.db-wal"), copy.path().join("spool.db-wal")).unwrap();
+    fs::write(path(&copy), "").unwrap();
+    let mut spool = open(&copy);
+    assert_eq!((offered(&mut spool), spool.troubles().len()), (runs[1..].to_vec(), 1));
+}
+
+#[test]
+fn a_spool_is_private_whatever_an_earlier_release_left() {
+    let folder = holding(&runs(1));
+    let mode = |name| fs::metadata(folder.path().join(name)).unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode("spool.db"), 0o600);
+    fs::set_permissions(path(&folder), fs::Permissions::from_mode(0o644)).unwrap();
+    let _spool = open(&folder);
+    assert_eq!(["spool.db", "spool.db-wal"].map(mode), [0o600; 2]);
 }
 
 #[test]

@@ -32,7 +32,9 @@ impl Site {
     }
 
     fn import(&self, records: impl IntoIterator<Item = Record>) {
-        self.0.import(records.into_iter().map(Ok::<_, FleetError>)).unwrap();
+        self.0
+            .import(crate::store::ImportId([0; 16]), records.into_iter().map(Ok::<_, FleetError>))
+            .unwrap();
         self.0.refresh().unwrap();
     }
 

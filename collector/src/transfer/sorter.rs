@@ -149,8 +149,9 @@ mod tests {
 
     #[test]
     fn the_size_of_a_batch_changes_nothing() {
-        let row =
-            |at: usize| format!("{},n{},g{},c{},{}\n", at % 5, at % 7, at % 2, at % 3, at % 11);
+        let row = |at: usize| {
+            format!("177436620{},n{},g{},c{},{}\n", at % 5, at % 7, at % 2, at % 3, at % 11)
+        };
         let table =
             String::from("time,node,gpu,case,seconds\n") + &(0..600).map(row).collect::<String>();
         let whole = sort(&table, usize::MAX).unwrap();
@@ -161,8 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn versions_clash_across_tapes_too() {
-        let table = "time,node,case,version.driver\n1,a,x,570\n2,a,x,570\n1,a,y,580\n";
+    fn versions_clash_across_spills_too() {
+        let table = "time,node,case,version.driver\n2026-03-01,a,x,570\n2026-03-02,a,x,570\n2026-03-01,a,y,580\n";
         assert!(matches!(sort(table, 0), Err(SortError::VersionConflict(_))));
     }
 }

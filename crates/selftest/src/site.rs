@@ -78,6 +78,7 @@ impl SiteTest {
         let options = Options {
             time: Some(Timestamp::UNIX_EPOCH),
             node: Some("here".into()),
+            has_succeeded: true,
             ..Options::default()
         };
         let mut printed = Printed::default();

@@ -80,6 +80,8 @@ pub struct Options {
     pub time: Option<Timestamp>,
     /// Likewise.
     pub node: Option<String>,
+    /// The rows are those of a command that has succeeded, so one that only names a case is a pass.
+    pub has_succeeded: bool,
     pub mapping: Mapping,
     /// Whose output it is, if it is no table.
     pub tool: Option<Tool>,

@@ -131,7 +131,9 @@ impl Row<'_> {
             Some("failed" | "failure" | "error") => Status::Fail,
             Some("skip") => Status::Skipped,
             None if class.is_some_and(|class| class != Class::Harmless) => Status::Fail,
-            None if MEASUREMENTS.iter().all(|&column| self.cell(column).is_none()) => {
+            None if !self.file.options.has_succeeded
+                && MEASUREMENTS.iter().all(|&column| self.cell(column).is_none()) =>
+            {
                 return Ok(Outcome::Skipped(UNMEASURED.into()));
             }
             _ => self.word(Column::Status)?.unwrap_or(Status::Pass),

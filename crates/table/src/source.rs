@@ -138,7 +138,9 @@ impl<'a> Source<'a> {
 /// How much a line looks like a header: it has several cells, none of which is a number.
 fn likeness(header: &Header) -> usize {
     let names = header.names.iter().filter(|name| !name.is_empty());
-    let is_name = |name: &String| name.contains(char::is_alphabetic) && !name.contains('\0');
+    let is_name = |name: &String| {
+        name.len() <= 64 && name.contains(char::is_alphabetic) && !name.contains('\0')
+    };
     let (all, known) = (names.clone().count(), header.known_columns());
     let words = names.filter(|name| is_name(name)).count();
     2 * known + if all > 1 && (words == all || known > 0) { words } else { 0 }

@@ -169,6 +169,7 @@ fn unix(text: &str, number: f64) -> Result<Timestamp, CellError> {
             "has been rounded, as a spreadsheet does; format the column as text"
         }
         Some(time) => return Ok(time),
+        None if number < 0.0 => "is before 1970",
         None if SPREADSHEET_DAYS.contains(&number) => {
             "looks like a spreadsheet's count of days, or a duration; format the column as a date, \
              or give --column seconds=NAME with --unit and --set time=TIME"

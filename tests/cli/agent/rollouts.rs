@@ -129,9 +129,14 @@ fn nodes_that_passed_and_were_scaled_down_are_no_evidence_against_the_version() 
 
     // The same records, with a day gone by.
     let rows = fleet.server.run("export --format jsonl").succeeded().stdout;
-    let tomorrow = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(25);
+    let rows = String::from_iter(rows.lines().map(|row| {
+        let mut row: serde_json::Value = serde_json::from_str(row).unwrap();
+        let time: jiff::Timestamp = row["time"].as_str().unwrap().parse().unwrap();
+        row["time"] = (time - jiff::SignedDuration::from_hours(25)).to_string().into();
+        format!("{row}\n")
+    }));
     let [file, database] = ["all.jsonl", "later.db"].map(|it| fleet.rigs[0].path().join(it));
-    let later = serde_json::json!({"time": tomorrow, "node": "other", "case": "a", "seconds": 1});
+    let later = serde_json::json!({"time": jiff::Timestamp::now(), "node": "other", "case": "a", "seconds": 1});
     std::fs::write(&file, format!("{rows}{later}\n")).unwrap();
     let run = |words: &[&str]| Ran::of(gpuvitals(words).arg("--db").arg(&database));
     run(&["import", file.to_str().unwrap()]).succeeded();

@@ -1,7 +1,10 @@
 //! The view follows from the history alone, and imports merge.
 
 mod format;
+mod undo;
 mod upkeep;
+
+use std::ops::ControlFlow;
 
 use gpuvitals_model::{
     Blame, Body, CaseName, Class, Failure, Measure, Origin, Record,
@@ -9,13 +12,17 @@ use gpuvitals_model::{
     node::{NodeHistory, NodeStatus},
     rollout::Rollout,
 };
+use gpuvitals_proto::v1::PackedRecord;
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::{node::NodeState, *};
 use crate::{
     fixtures::{at, entry, passing, run},
-    store::tests::{Database, on_both_stores},
+    store::{
+        ImportId, Position,
+        tests::{Database, on_both_stores},
+    },
 };
 
 on_both_stores![
@@ -30,17 +37,22 @@ fn open(database: &Database) -> Fleet {
     Fleet::open(&database.path(), IfMissing::Create).unwrap()
 }
 
+fn import_id(records: &[Record]) -> ImportId {
+    ImportId(xxhash_rust::xxh3::xxh3_128(format!("{records:?}").as_bytes()).to_be_bytes())
+}
+
 fn import(fleet: &Fleet, records: impl IntoIterator<Item = Record>) -> Imported {
-    fleet.import(records.into_iter().map(Ok::<_, FleetError>)).unwrap()
+    let records = Vec::from_iter(records);
+    fleet.import(import_id(&records), records.into_iter().map(Ok::<_, FleetError>)).unwrap()
 }
 
 fn stored(fleet: &Fleet) -> Vec<Record> {
     let mut records = Vec::new();
-    let keep = |packed: PackedRecord| {
-        records.push(packed.unpack().unwrap());
+    let mut keep = |packed: std::result::Result<PackedRecord, _>| {
+        records.push(packed.unwrap().unpack().unwrap());
         ControlFlow::Continue(())
     };
-    fleet.records(keep).unwrap();
+    fleet.records(&mut keep).unwrap();
     records
 }
 
@@ -158,7 +170,7 @@ fn an_import_with_one_bad_record_stores_nothing(database: &Database) {
     let fleet = open(database);
     let negative = run("b", 1, |run| run.results[0].measure = Some(Measure::Seconds(-1.0)));
     for last in [Ok(negative), Err(FleetError::HoldsReal)] {
-        assert!(fleet.import([Ok(passing("a", 1)), last]).is_err());
+        assert!(fleet.import(ImportId([0; 16]), [Ok(passing("a", 1)), last]).is_err());
         assert_eq!(stored(&fleet), []);
     }
 }

@@ -1,6 +1,6 @@
 //! What is particular to SQLite's file.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use rusqlite::Connection;
 
@@ -31,6 +31,16 @@ fn a_missing_foreign_or_newer_file_is_refused_untouched() {
     drop(newer.connect());
     Connection::open(newer.path()).unwrap().pragma_update(None, "user_version", 99).unwrap();
     assert!(newer.refusal(IfMissing::Create).contains("a newer gpuvitals (schema 99"));
+}
+
+#[test]
+fn a_new_file_and_its_log_are_private() {
+    let database = Database::sqlite();
+    let store = database.connect();
+    append(&*store, &[("a", 1)]);
+    let files = fs::read_dir(database.path().parent().unwrap()).unwrap().flatten();
+    let modes = files.map(|file| file.metadata().unwrap().permissions().mode() & 0o777);
+    assert_eq!(Vec::from_iter(modes), [0o600; 3]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A database of either kind for a test, and the way to run a test on both.
 
+mod damage;
 mod file;
 mod postgres;
 mod suite;

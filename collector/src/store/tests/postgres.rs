@@ -171,7 +171,7 @@ fn a_relayed_request_that_is_sent_again_arrives_once() {
 /// All that a store can be asked.
 fn contents(store: &dyn Store) -> String {
     let (upkeep, nodes) = (store.upkeep(), ["a", "b\0"]);
-    let all: [&dyn std::fmt::Debug; 12] = [
+    let all: [&dyn std::fmt::Debug; 13] = [
         &(store.head(), store.is_live(), store.claim(FleetKind::Real, false)),
         &store.changes(Position::START),
         &visited(|visit| store.feed(Position(1), Position(99), visit)),
@@ -179,6 +179,12 @@ fn contents(store: &dyn Store) -> String {
         &nodes.map(|node| store.checkpoint(node, 7)),
         &nodes.map(|node| upkeep.digest(node)),
         &upkeep.retired(),
+        &(
+            store.last_rewrite(Some("a")),
+            store
+                .revise()
+                .map(|mut it| (it.knows_import(ImportId([1; 16])), it.records_at("a", at(2)))),
+        ),
         &store.acknowledgements(),
         &store.contacts(),
         &store.announced(),
@@ -196,6 +202,11 @@ fn a_migration_is_whole_or_nothing_and_needs_an_idle_file_and_an_empty_database(
     let source = file.connect();
     source.claim(FleetKind::Simulated, false).unwrap();
     append(&*source, &[("a", 1), ("a", this_hour()), ("b\0", 2)]);
+    let mut revision = source.revise().unwrap();
+    revision.put(&entry(passing("a", 2)), &[7]).unwrap();
+    revision.remove(&passing("a", 3)).unwrap();
+    revision.note_import(ImportId([1; 16])).unwrap();
+    revision.commit().unwrap();
     let horizon = Horizon { second: at(1).as_second(), position: Position(1) };
     source.upkeep().prune("a", None, &Digest { horizon, format: 7, body: vec![1] }).unwrap();
     source.upkeep().set_retired(&["b\0".into()], Some(at(3))).unwrap();
@@ -208,18 +219,18 @@ fn a_migration_is_whole_or_nothing_and_needs_an_idle_file_and_an_empty_database(
     source.amend_identity("a", &mut |old, _| Some(Identity { revoked: true, ..old })).unwrap();
     let expected = contents(&*source);
 
-    let copy = || migrate(&file.path(), &target.path(), |_, _| {});
+    let copy = || migrate(&file.path(), &target.path(), |_, _| {}, drop);
     assert!(matches!(copy(), Err(StoreError::InUse(_))));
     drop(source);
-    let interrupted = || migrate(&file.path(), &target.path(), |_, _| panic!("interrupted"));
+    let interrupted = || migrate(&file.path(), &target.path(), |_, _| panic!("interrupted"), drop);
     assert!(std::panic::catch_unwind(interrupted).is_err());
-    let copied = Migrated { records: 2, nodes: 2, acknowledgements: 1, tokens: 0, identities: 1 };
+    let copied = Migrated { records: 3, nodes: 2, acknowledgements: 1, tokens: 0, identities: 1 };
     assert_eq!(copy().unwrap(), copied);
     assert!(matches!(copy(), Err(StoreError::NotEmpty(_))));
     assert_eq!([&target, &file].map(|it| contents(&*it.connect())), [&*expected; 2]);
     assert_eq!(
         append(&*target.connect(), &[("a", 0), ("b\0", 2), ("a", 5)]),
-        [None, None, Some(4)]
+        [None, None, Some(6)]
     );
 }
 
@@ -230,7 +241,7 @@ fn the_time_that_a_migration_takes_is_no_silence_of_those_who_were_there_until_t
     let ago =
         |(node, minutes): (&str, i64)| (node.into(), now - SignedDuration::from_mins(minutes));
     file.connect().save_contacts(&[("gone", 70), ("there", 61), ("last", 60)].map(ago)).unwrap();
-    migrate(&file.path(), &target.path(), |_, _| {}).unwrap();
+    migrate(&file.path(), &target.path(), |_, _| {}, drop).unwrap();
     let store = target.connect();
     store.peers().unwrap().check_in(CollectorId(1), &[]).unwrap();
     let mut presences = store.peers().unwrap().membership(Default::default()).unwrap().presences;

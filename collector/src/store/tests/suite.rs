@@ -76,9 +76,12 @@ fn a_revision_counts_only_once_it_is_committed(database: &Database) {
     let changed = run("a", 1, |run| run.revision = 9.into());
     for commits in [false, true] {
         let mut revision = store.revise().unwrap();
-        revision.put(&entry(changed.clone())).unwrap();
-        revision.put(&entry(passing("b", 1))).unwrap();
-        assert_eq!(revision.records_at("a", at(1)).unwrap(), [PackedRecord::pack(&changed)]);
+        revision.put(&entry(changed.clone()), &[7]).unwrap();
+        revision.put(&entry(passing("b", 1)), &[]).unwrap();
+        assert_eq!(
+            revision.records_at("a", at(1)).unwrap(),
+            [Stored { packed: PackedRecord::pack(&changed), sources: vec![7] }]
+        );
         assert_eq!(feed(store, 0), ["a@1"]);
         if commits {
             revision.commit().unwrap();

@@ -8,8 +8,16 @@ use super::*;
 const HEADER: &str =
     "time,node,gpu,case,status,seconds,memory_bytes,temperature_c,version.driver\n";
 
+/// Each row starts with a digit, which stands for that second of 1970.
+fn table(rows: &str) -> String {
+    HEADER.to_owned()
+        + &String::from_iter(
+            rows.lines().map(|row| format!("1970-01-01T00:00:0{}Z{}\n", &row[..1], &row[1..])),
+        )
+}
+
 fn rows(rows: &str) -> Vec<Record> {
-    read(format!("{HEADER}{rows}"))
+    read(table(rows))
 }
 
 #[test]
@@ -26,7 +34,7 @@ fn of_repeats_a_failure_stands_and_else_the_best_time() {
 
 #[test]
 fn one_run_cannot_have_two_versions() {
-    let message = error(format!("{HEADER}1,a,g,x,,,,,570\n1,a,g,y,,,,,580"));
+    let message = error(table("1,a,g,x,,,,,570\n1,a,g,y,,,,,580"));
     assert!(
         message.starts_with("version.driver of a at 1970-01-01T00:00:01Z is both"),
         "{message}"
@@ -47,6 +55,17 @@ fn a_later_file_corrects_an_import_but_only_adds_to_an_agents_run() {
         &Record { id: RecordId([2; 16]), ..sent(stored.clone()) }
     ));
     assert_eq!(updated(&sent(stored), later), Some(sent(run("1,a,g,x,,2,9,,570\n1,a,h,x,,4,,,"))));
+}
+
+#[test]
+fn only_rows_that_say_the_same_are_taken_out() {
+    let run = |text| rows(text).remove(0);
+    let stored = run("1,a,g,x,,2,,,570\n1,a,h,x,,4,,,");
+    assert_eq!(without(&stored, &stored), None);
+    assert_eq!(without(&stored, &run("1,a,h,x,,4,,,")), Some(run("1,a,g,x,,2,,,570")));
+    for other in ["1,a,h,x,,5,,,", "1,a,h,x,,,,,", "1,a,h,y,,4,,,"] {
+        assert_eq!(without(&stored, &run(other)).as_ref(), Some(&stored));
+    }
 }
 
 #[test]

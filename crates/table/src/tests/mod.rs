@@ -1,9 +1,12 @@
 //! What the tests of the table format share.
 
+mod mapping;
 mod merging;
+mod nccl_tests;
 mod reading;
 mod round_trip;
 mod spellings;
+mod superbench;
 
 use gpuvitals_model::{Body, CaseResult, Record, Run};
 use proptest::test_runner::{Config, RngSeed};

@@ -71,33 +71,34 @@ fn files_as_people_save_them_read_as_the_clean_one() {
 
 #[test]
 fn json_lines_read_as_csv_and_keep_versions_as_text() {
-    let json = r#"{"time": 5, "node": "a", "case": "x", "seconds": 1.234, "version.cudnn": 9.10, "rack": null}
+    let json = r#"{"time": 1772668800, "node": "a", "case": "x", "seconds": 1.234, "version.cudnn": 9.10, "rack": null}
 
-        {"Case": "y", "node": "a", "time": "5", "throughput": "7", "versions": {"driver": "580"}}"#;
-    let csv = "time,node,case,seconds,throughput,version.cudnn,version.driver\n5,a,x,1.234,,9.10,\n5,a,y,,7,,580";
+        {"Case": "y", "node": "a", "time": "1772668800", "throughput": "7", "versions": {"driver": "580"}}"#;
+    let csv = "time,node,case,seconds,throughput,version.cudnn,version.driver\n2026-03-05,a,x,1.234,,9.10,\n2026-03-05,a,y,,7,,580";
     assert_eq!(read(json), read(csv));
 }
 
 #[test]
 fn a_bad_row_is_named_by_line_and_column() {
-    let long = format!("1,{},x,,", "n".repeat(1025));
+    let long = format!("2026-03-01,{},x,,", "n".repeat(1025));
     for (row, expected) in [
-        ("1,a,x,NaN,", "column seconds: \"NaN\" is not a number"),
-        ("1,a,x,1e999,", "column seconds: \"1e999\" is not a number"),
-        ("1,a,x,-0.5,", "column seconds: -0.5 is below 0"),
+        ("2026-03-01,a,x,NaN,", "column seconds: \"NaN\" is not a number"),
+        ("2026-03-01,a,x,1e999,", "column seconds: \"1e999\" is not a number"),
+        ("2026-03-01,a,x,-0.5,", "column seconds: -0.5 is below 0"),
         ("-1,a,x,,", "column time: \"-1\" is before 1970"),
         ("soon,a,x,,", "column time: \"soon\" is not a time"),
-        ("1,,x,,", "column node: it is empty"),
-        ("1,a,,,", "column case: it is empty"),
-        ("1,a,x,,good", "column status: \"good\" is not one of pass, fail"),
+        ("2026-03-01,,x,,", "column node: it is empty"),
+        ("2026-03-01,a,,,", "column case: it is empty"),
+        ("2026-03-01,a,x,,good", "column status: \"good\" is not one of pass, fail"),
         (&long, "column node: it is over 1024 bytes"),
-        ("1,a,x", "column seconds: the row has 3 cells and the header 5"),
-        ("1,a,gemm:m=1,n=2,k=3,1,pass", "column 6: the row has 7 cells"),
-        ("1,a,\"x,,\n2,a,x,,", "column case: a quote is never closed"),
-        ("1,a,\"x,,\n2,a,\"x\",,", "column case: a quote is not closed"),
+        ("2026-03-01,a,x", "column seconds: the row has 3 cells and the header 5"),
+        ("2026-03-01,a,gemm:m=1,n=2,k=3,1,pass", "column 6: the row has 7 cells"),
+        ("2026-03-01,a,\"x,,\n2026-03-02,a,x,,", "column case: a quote is never closed"),
+        ("2026-03-01,a,\"x,,\n2026-03-02,a,\"x\",,", "column case: a quote is not closed"),
     ] {
-        let message =
-            error(format!("Title\rtime,node,case,seconds,status\r\n1,a,\"x\ny\",,\n\n{row}\n"));
+        let message = error(format!(
+            "Title\rtime,node,case,seconds,status\r\n2026-03-01,a,\"x\ny\",,\n\n{row}\n"
+        ));
         assert!(message.starts_with(&format!("line 6, {expected}")), "{message}");
     }
 }
@@ -107,7 +108,7 @@ fn a_file_that_is_no_table_says_what_it_is() {
     for (file, expected) in [
         (&b" \n"[..], "it is empty"),
         (b"hello", "no header"),
-        (b"Title\ntime,host,case\n", "line 2: the header has no column node"),
+        (b"Title\ntime,host,case\n", "line 2: columns are missing: node"),
         (b"time,node,case,Node\n", "two columns \"Node\""),
         (b"[\n{}\n]", "JSON array"),
         (b"{\"time\": 1, \"time\": 2}", "two keys"),
@@ -115,7 +116,7 @@ fn a_file_that_is_no_table_says_what_it_is() {
         (b"\x1f\x8b", "unpack it"),
         (b"t\0i\0m\0e\0", "--encoding"),
         (
-            b"time,node,case\n1,n\xe9,x\n",
+            b"time,node,case\n2026-03-01,n\xe9,x\n",
             "line 2: it is not valid text; give the file's --encoding",
         ),
     ] {
@@ -137,7 +138,7 @@ fn unknown_columns_are_remarked_on() {
 
 #[test]
 fn text_that_its_encoding_could_not_decode_is_refused() {
-    let table = "time,node,case\n1,n\u{fffd},x\n";
+    let table = "time,node,case\n2026-03-01,n\u{fffd},x\n";
     let options = Options { is_transcoded: true, ..Options::default() };
     assert!(read_with(table, &options).unwrap_err().starts_with("line 2: it is not valid text"));
     assert_eq!(read(table)[0].node, "n\u{fffd}");
@@ -148,12 +149,13 @@ fn a_command_on_a_node_need_not_say_when_or_where() {
     let options =
         Options { time: Some(Timestamp::UNIX_EPOCH), node: Some("a".into()), ..Options::default() };
     let records = read_with("warming up\ncase,seconds\nx,1\n", &options).unwrap();
-    assert_eq!(records, read("time,node,case,seconds\n0,a,x,1"));
+    assert_eq!(records, read("time,node,case,seconds\n1970-01-01,a,x,1"));
 }
 
 #[test]
 fn nothing_that_tells_of_trouble_is_dropped() {
-    let records = read("time,node,case,class,seconds,xid\n1,a,x,crash,,\n2,a,x,,1,48\n");
+    let records =
+        read("time,node,case,class,seconds,xid\n2026-03-01,a,x,crash,,\n2026-03-02,a,x,,1,48\n");
     assert_eq!(run_of(&records[0]).results[0].outcome.status(), Status::Fail);
     assert_eq!(records.iter().filter(|it| matches!(it.body, Body::Event(_))).count(), 1);
     assert_eq!(records.len(), 3);

@@ -8,7 +8,7 @@ use proptest::{collection::vec, option, prelude::*};
 
 use super::*;
 
-fn write(records: &[Record], format: Format) -> String {
+pub(super) fn write(records: &[Record], format: Format) -> String {
     let mut columns = Columns::default();
     records.iter().for_each(|record| columns.make_room_for(record));
     let mut writer = Writer::new(Vec::new(), format, columns).unwrap();

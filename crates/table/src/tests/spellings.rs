@@ -11,7 +11,7 @@ fn times(cells: &[&str], options: &Options) -> std::result::Result<Vec<String>, 
 }
 
 fn numbers(cells: &[&str], decimal: Option<Decimal>) -> std::result::Result<Vec<f64>, String> {
-    let rows = cells.iter().enumerate().map(|(at, cell)| format!("{at};a;x;{cell}\n"));
+    let rows = cells.iter().enumerate().map(|(at, cell)| format!("177436620{at};a;x;{cell}\n"));
     let table = format!("time;node;case;seconds\n{}", rows.collect::<String>());
     let records = read_with(table, &Options { decimal, ..Options::default() })?;
     Ok(results(&records).iter().filter_map(CaseResult::seconds).collect())
@@ -28,7 +28,11 @@ fn the_usual_spellings_of_a_time_agree() {
         "2026-03-24 16:30:00 +0100 CET",
         "2026/03/24 15:30:00",
         "24.03.2026 15:30",
-        "24/03/26 15:30",
+        "3/24/26 15:30",
+        "26年3月24日 15:30",
+        "202603241530",
+        "202603241530.0",
+        "20260324153000000",
         "3/24/2026 3:30 PM",
         "24-Mar-26 15:30",
         "March 24th, 2026 at 3:30 p.m.",
@@ -71,6 +75,14 @@ fn times_that_cannot_be_are_refused() {
         "46085.5",
         "46085",
         "9999-01-01",
+        "35.20",
+        "16215",
+        "260324",
+        "24032026",
+        "260324153000",
+        "01032026153000",
+        "1.77437E+09",
+        "2.02603E+11",
     ] {
         assert!(times(&[cell], &Options::default()).is_err(), "{cell}");
     }
@@ -95,6 +107,36 @@ fn day_and_month_are_settled_by_any_row_or_by_the_flag() {
     assert!(times(&["24/04/2026", "04/24/2026"], &unsettled).unwrap_err().contains("one order"));
     let mdy = Options { date_order: Some(DateOrder::Mdy), ..Options::default() };
     assert_eq!(times(&["03/04/2026"], &mdy).unwrap(), ["2026-03-04T00:00:00Z"]);
+}
+
+#[test]
+fn a_short_year_may_come_first() {
+    let now = Options { now: "2026-12-31T00:00:00Z".parse().ok(), ..Options::default() };
+    for cell in ["26-03-24", "26/03/24", "26.03.24"] {
+        let message = times(&[cell], &now).unwrap_err();
+        assert!(
+            message.ends_with("dmy for 2024-03-26 or --date-order ymd for 2026-03-24"),
+            "{message}"
+        );
+    }
+    let ymd = Options { date_order: Some(DateOrder::Ymd), ..now.clone() };
+    for (cells, options) in [
+        (&["26-03-24"][..], &ymd),
+        (&["26-03-24", "26-03-30"], &now),
+        (&["24/03/26", "30/03/26"], &now),
+    ] {
+        assert_eq!(times(cells, options).unwrap()[0], "2026-03-24T00:00:00Z");
+    }
+    assert_eq!(times(&["2026032415"], &now).unwrap(), ["2026-03-24T15:00:00Z"]);
+}
+
+#[test]
+fn a_time_in_the_future_is_refused_unless_it_is_being_taken_back() {
+    let now = Options { now: "2026-03-24T12:00:00Z".parse().ok(), ..Options::default() };
+    assert!(times(&["2026-03-24 12:04"], &now).is_ok());
+    assert!(times(&["2026-03-24 13:00"], &now).unwrap_err().contains("--time-zone"));
+    assert!(times(&["2062-03-24"], &now).unwrap_err().contains("is in the future"));
+    assert!(times(&["2062-03-24"], &Options { is_undoing: true, ..now }).is_ok());
 }
 
 #[test]
@@ -132,12 +174,11 @@ proptest! {
     #![proptest_config(seeded(500))]
 
     #[test]
-    fn a_spelled_out_time_reads_back(second in 0..3_000_000_000i64, layout in prop::sample::select(&[
+    fn a_spelled_out_time_reads_back(second in 946_684_800..2_000_000_000i64, layout in prop::sample::select(&[
         "%s", "%F %T", "%Y/%m/%d %T", "%d.%m.%Y %T", "%b %-d, %Y %-I:%M:%S %p", "%a %b %e %T %Y",
     ][..])) {
         let time = Timestamp::from_second(second).unwrap();
         let cell = time.strftime(layout).to_string();
-        prop_assume!(cell.len() != 8);
         prop_assert_eq!(times(&[&cell], &Options::default()), Ok(vec![time.to_string()]));
     }
 

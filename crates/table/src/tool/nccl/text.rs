@@ -23,12 +23,12 @@ macro_rules! patterns {
 
 patterns! {
     COMMENT = r"#\s*((?:nccl-tests version|Collective test|nThread|Rank|size\s+count|Out of bounds|Avg bus)\s.*)";
-    RANK = r"^Rank\s+([0-9]+)\s+(?:Group\s+([0-9]+)\s+)?Pid\s+[0-9]+\s+on\s+(\S{1,255})\s+device\s+[0-9]+\s+\[[^\]]*\]\s*(.{0,128})";
+    RANK = r"^Rank\s+([0-9]+)\s+(?:Group\s+([0-9]+)\s+)?Pid\s+[0-9]+\s+on\s+(\S+)\s+device\s+[0-9]+\s+\[[^\]]*\]\s*(.*)";
     ROW = r"(?:^|[\s:\]>|])([0-9]+\s+[0-9]+\s+(?:u?int[0-9]*|char|half|b?float[0-9a-z_]*|double|fp?[0-9]\w*)(?:\s.*|$))";
     REST_OF_ROW = r"(?:^|\s)([0-9]+(?:\.[0-9]+)?(?:e\+[0-9]+)?\s+[0-9]+\.[0-9]+\s.*)";
-    MESSAGE = r"[A-Za-z][\w.-]*(?::[0-9]+:[0-9]+ \[-?[0-9]+\] |: Test )|NCCL version [0-9]|\[[0-9]{4}-[0-9-]+ [0-9:]+\] \S+:[0-9]+:[0-9]+ ";
+    MESSAGE = r"[A-Za-z][0-9A-Za-z_.-]*(?::[0-9]+:[0-9]+ \[-?[0-9]+\] |: Test )|NCCL version [0-9]|\[[0-9]{4}-[0-9-]+ [0-9:]+\] \S+:[0-9]+:[0-9]+ ";
     VERSION = r"NCCL version ([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})";
-    FAILURE = r"([\w.-]{1,255})(?: pid [0-9]+)?: (Test (?:\w+ )?(failure|timeout) .*)";
+    FAILURE = r"([0-9A-Za-z_.-]+)(?: pid [0-9]+)?: (Test (?:\w+ )?(failure|timeout) .*)";
     DEATH = r"srun: error: .*task|Segmentation fault|exited on signal|exited with non-zero status|(DUE TO TIME LIMIT)";
     PROGRAM = r"(?-u:\b)((?:all_reduce|all_gather|reduce_scatter|reduce|broadcast|alltoallv?|sendrecv|gather|scatter|hypercube)_perf)";
     TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
@@ -184,13 +184,13 @@ impl Log {
         if let Some(open) = self.find(prefix) {
             if comment.starts_with("Out of bounds") {
                 open.end_row();
-                open.test.has_ended = true;
+                open.test.has_ended = has_failed || comment.ends_with("OK");
                 if has_failed || number_after(":").is_some_and(|count| count > 0) {
                     open.test.note_wrong_values();
                 }
             } else if comment.starts_with("Avg bus") && has_failed {
                 open.test.note_low_bandwidth();
-            } else if let Some(program) = after("concluded:") {
+            } else if let Some(program) = after("concluded:").filter(|it| it.contains("_perf")) {
                 open.test.program = Some(program.into());
             }
         }
@@ -220,8 +220,8 @@ impl Log {
             }
             (test.ranks, self.items) = (test.ranks + 1, self.items + 1);
             test.groups.extend(rank.get(2).and_then(|group| group.as_str().parse::<u64>().ok()));
-            test.hosts.insert(rank[3].into());
-            test.gpu_models.insert(rank[4].trim().into());
+            test.hosts.insert(name(&rank[3]));
+            test.gpu_models.insert(name(rank[4].trim()));
         } else if comment.starts_with("size") {
             open.layout = Some(Layout::of(comment).ok_or("this header's columns are not known")?);
         } else if let Some(program) = after("starting:") {
@@ -275,7 +275,7 @@ impl Log {
         });
         // It died before it listed its devices.
         if test.ranks == 0 && test.hosts.len() < MOST_TESTS {
-            test.hosts.insert(host.into());
+            test.hosts.insert(name(host));
         }
         test.fail(class, format!("{host}: {}", &found[2]));
     }
@@ -283,6 +283,11 @@ impl Log {
 
 const MIXED_UP: &str = "the output of several tests is mixed up here; if they were meant as one, \
                         build nccl-tests with MPI=1, and otherwise run them with srun --label";
+
+/// No longer than a host's can be, which bounds the memory that junk takes.
+fn name(text: &str) -> String {
+    text[..text.floor_char_boundary(255)].into()
+}
 
 /// What is the same in the prefixes of all of one process's lines.
 fn label(prefix: &str) -> String {
