@@ -5,11 +5,13 @@ use std::{
     path::PathBuf,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use anyhow::anyhow;
 use gpuvitals_client::{DEFAULT_ADDRESS, Token};
 use gpuvitals_collector::{Fleet, IfMissing};
+use gpuvitals_model::text::shell_word;
 use tonic::{
     Status,
     body::Body,
@@ -31,6 +33,8 @@ pub(crate) struct Remote {
     collector: String,
     #[command(flatten)]
     token: TokenArgs,
+    #[arg(skip)]
+    patience: Option<Duration>,
 }
 
 /// For commands that can also work on a database alone.
@@ -52,7 +56,12 @@ pub(crate) enum Link {
 
 impl Remote {
     pub(crate) fn at(url: &str, token: &TokenArgs) -> Self {
-        Self { collector: url.to_owned(), token: token.clone() }
+        Self { collector: url.to_owned(), token: token.clone(), patience: None }
+    }
+
+    /// Calls from now on fail once they have taken this long, and a moment for the last answer.
+    pub(crate) fn limit_to(&mut self, time: Duration) {
+        self.patience = Some(time.saturating_add(Duration::from_secs(3)));
     }
 
     /// Runs `calls` to its end. A gRPC status among its errors becomes one clear message.
@@ -61,13 +70,20 @@ impl Remote {
         calls: impl AsyncFnOnce(Link) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let (dialer, token) = self.token.dialer(&self.collector.parse()?)?;
-        let answer =
-            block_on(async { calls(Link::Remote(dialer.connect(None).await?, token)).await });
+        let calls = async { calls(Link::Remote(dialer.connect(None).await?, token)).await };
+        let answer = block_on(async {
+            let timed = tokio::time::timeout(self.patience.unwrap_or(Duration::MAX), calls).await;
+            timed.map_err(|_| anyhow!("no answer from the collector at {} in time", dialer.url()))?
+        });
         reword(answer, |status| gpuvitals_client::explain(dialer.url(), status))
     }
 }
 
 impl Access {
+    /// A database takes as long as it takes.
+    pub(crate) fn limit_to(&mut self, time: Duration) {
+        self.remote.limit_to(time);
+    }
     /// As [`Remote::call`]. A database that does not exist is an error.
     pub(crate) fn call<T>(
         &self,
@@ -82,14 +98,40 @@ impl Access {
         calls: impl AsyncFnOnce(Link) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let Some(database) = &self.db else { return self.remote.call(calls) };
+        anyhow::ensure!(given("--collector").is_none(), "give --db or --collector, not both");
         let fleet = Arc::new(Fleet::open(database, if_missing)?);
         let answer = block_on(calls(Link::Local(gpuvitals_collector::services(&fleet))));
         reword(answer, |status| status.message().to_owned())
     }
 }
 
+/// A flag's value on the command line. clap cannot tell that from one in the environment.
+fn given(flag: &str) -> Option<String> {
+    let mut words = std::env::args_os().map(|it| it.to_string_lossy().into_owned()).take_while(|it| it != "--");
+    let word = words.find(|it| it.split('=').next() == Some(flag))?;
+    word.split_once('=').map(|(_, value)| value.to_owned()).or_else(|| Some(words.next().unwrap_or_default()))
+}
+
+/// The flags with which this command reached its fleet, for the commands that it suggests.
+pub(crate) fn given_flags() -> String {
+    let repeat = |flag| match given(flag)? {
+        _ if flag == "--insecure" => Some(flag.to_owned()),
+        // Such a URL may hold a password.
+        value if flag == "--db" && value.contains("://") => {
+            Some(format!("{flag} \"$GPUVITALS_DB\""))
+        }
+        value => Some(format!("{flag} {}", shell_word(&value))),
+    };
+    let flags = ["--db", "--collector", "--token-file", "--tls-ca", "--insecure"];
+    Vec::from_iter(flags.into_iter().filter_map(repeat)).join(" ")
+}
+
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let answer = runtime.block_on(work);
+    // A name lookup may still be under way.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    answer
 }
 
 fn reword<T>(answer: anyhow::Result<T>, words: impl Fn(&Status) -> String) -> anyhow::Result<T> {

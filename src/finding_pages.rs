@@ -16,7 +16,7 @@ const WIDTH: usize = 88;
 pub(crate) fn list(page: &mut Page, findings: &[Finding], advisories: &[Advisory]) {
     if findings.is_empty() {
         page.line(
-            "No findings. For whether an upgrade has been tested enough, see `gpuvitals upgrades`.",
+            "No finding is open. For whether an upgrade has been tested enough, see `gpuvitals upgrades`.",
         );
     }
     for finding in findings {
@@ -113,14 +113,14 @@ fn outline(page: &mut Page, finding: &Finding, nodes: usize) {
         field(
             page,
             "accepted",
-            &format!("{}: {}", minute(acknowledgement.time), acknowledgement.note),
+            &format!("{}: {}", minute(acknowledgement.time), acknowledgement.signed()),
         );
     }
 }
 
 /// A labelled paragraph, if there is any text.
 fn field(page: &mut Page, mut label: &str, text: &str) {
-    let mut words = text.split(' ').filter(|word| !word.is_empty()).peekable();
+    let mut words = crate::output::words(text).peekable();
     while let Some(first) = words.next() {
         let mut line = first.to_owned();
         while let Some(word) = words.next_if(|word| line.len() + word.len() < WIDTH) {

@@ -5,15 +5,15 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use gpuvitals_model::{
     Versions, component,
     health::{Action, Health},
-    node::{NodeHistory, NodeStatus, Reason},
-    text::{count, short_uuid, span},
+    node::{NodeHistory, NodeStatus},
+    text::{count, span},
 };
 use jiff::Timestamp;
 
 use crate::{finding_pages::minute, output::Page};
 
 /// What fits beside the other columns. One node's page has the whole of it.
-const REASON_WIDTH: usize = 72;
+const REASON_WIDTH: usize = 80;
 
 /// As in `200 nodes: 1 faulty, 199 healthy`. `healths` counts nodes beyond those given.
 pub(crate) fn tally(nodes: &[NodeStatus], mut healths: BTreeMap<Health, usize>) -> String {
@@ -47,13 +47,13 @@ pub(crate) fn fleet(
         sorted.into_iter().map(|node| {
             [
                 labelled(node),
-                node.health.to_string(),
+                format!("{}{}", node.health, if node.silenced_until.is_some() { " (silenced)" } else { "" }),
                 action(node.action),
                 or_dash(node.rack.as_deref()),
                 or_dash(node.versions.get(component::DRIVER).map(String::as_str)),
                 node.runs.to_string(),
                 ago(node.stalest_test, now),
-                in_brief(&node.reasons),
+                in_brief(node),
             ]
         }),
     );
@@ -70,6 +70,9 @@ pub(crate) fn node(page: &mut Page, node: &NodeStatus, history: &NodeHistory, no
     if node.action != Action::None {
         page.line(format!("  action    {}", node.action));
     }
+    if let Some((until, note)) = node.silenced_until.zip(node.silence_note.as_ref()) {
+        page.line(format!("  silenced  until {}: {note}", minute(until)));
+    }
     page.line(format!("  runs      {}, the last {}", node.runs, ago(node.last_run, now)));
     if node.last_heard.is_some() {
         let link = if node.connected { "connected" } else { "not connected" };
@@ -79,6 +82,7 @@ pub(crate) fn node(page: &mut Page, node: &NodeStatus, history: &NodeHistory, no
         page.line(format!("  versions  {}", versions(&node.versions)));
     }
 
+    let label = |gpu: &Option<String>| or_dash(gpu.as_ref().map(|uuid| node.gpu_label(uuid)).as_deref());
     section(page, ["MAKES IT", "ACTION", "GPU", "BECAUSE"], &node.reasons, |reason| {
         let see = reason.finding.as_ref().map(|id| format!(" (see `gpuvitals regressions {id}`)"));
         [
@@ -88,13 +92,14 @@ pub(crate) fn node(page: &mut Page, node: &NodeStatus, history: &NodeHistory, no
                 reason.health.to_string()
             },
             action(reason.action),
-            or_dash(reason.gpu.as_deref().map(short_uuid)),
+            label(&reason.gpu),
             reason.message.clone() + &see.unwrap_or_default(),
         ]
     });
-    section(page, ["GPU", "MODEL", "HEALTH", "LAST TEST"], &node.gpus, |gpu| {
+    section(page, ["GPU", "PCI", "UUID", "MODEL", "HEALTH", "LAST TEST"], &node.gpus, |gpu| {
+        let (index, pci) = (or_dash(gpu.index.map(|it| it.to_string()).as_deref()), or_dash(gpu.pci_address.as_deref()));
         let (uuid, model) = (or_dash(Some(&gpu.uuid)), or_dash(Some(&gpu.model)));
-        [uuid, model, gpu.health.to_string(), ago(gpu.last_tested, now)]
+        [index, pci, uuid, model, gpu.health.to_string(), ago(gpu.last_tested, now)]
     });
     section(page, ["STACK", "LAST RUN", "VERSIONS"], &history.stacks, |stack| {
         [or_dash(Some(&stack.name)), ago(Some(stack.last_run), now), versions(&stack.versions)]
@@ -104,7 +109,7 @@ pub(crate) fn node(page: &mut Page, node: &NodeStatus, history: &NodeHistory, no
         [minute(change.time), change.component.clone(), from, to, or_dash(stack)]
     });
     section(page, ["LOGGED", "EVENT", "TIMES", "GPU", "MESSAGE"], &history.events, |event| {
-        let gpu = or_dash(event.gpu.as_deref().map(short_uuid));
+        let gpu = label(&event.gpu);
         [minute(event.time), event.title(), event.count.to_string(), gpu, event.message.clone()]
     });
 }
@@ -126,11 +131,9 @@ fn labelled(node: &NodeStatus) -> String {
 }
 
 /// The worst reason, and how many others there are.
-fn in_brief(reasons: &[Reason]) -> String {
-    let Some(worst) = reasons.first() else { return String::new() };
-    let gpu =
-        worst.gpu.as_deref().map_or_else(String::new, |uuid| format!("{}: ", short_uuid(uuid)));
-    let mut text = gpu + &worst.message;
+fn in_brief(node @ NodeStatus { reasons, differences, .. }: &NodeStatus) -> String {
+    let Some(worst) = reasons.first().filter(|_| differences.is_empty()) else { return differences.join("; ") };
+    let mut text = node.explain(worst);
     if let Some((end, _)) = text.char_indices().nth(REASON_WIDTH) {
         text.replace_range(end.., "…");
     }

@@ -6,7 +6,7 @@ use std::{
     iter,
 };
 
-use gpuvitals_model::text::printable;
+use gpuvitals_model::text::{printable, with_access};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -27,6 +27,9 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    pub(crate) fn json_if(is_json: bool) -> Self {
+        Self { format: if is_json { Format::Json } else { Format::Table } }
+    }
     pub(crate) fn is_json(&self) -> bool {
         self.format == Format::Json
     }
@@ -39,11 +42,24 @@ impl Output {
     ) -> anyhow::Result<()> {
         let mut page = Page::default();
         match self.format {
-            Format::Table => describe(&mut page),
+            Format::Table => {
+                describe(&mut page);
+                page.text = with_access(&page.text, &printable(&crate::access::given_flags())).into();
+            }
             Format::Json => page.text = serde_json::to_string_pretty(answer)? + "\n",
         }
         Ok(page.print()?)
     }
+}
+
+/// Where a line may be broken. A command between backticks stays whole, so that it can be pasted.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    let (mut is_code, is_paired) = (false, text.matches('`').count().is_multiple_of(2));
+    let words = text.split(move |c| {
+        is_code ^= c == '`' && is_paired;
+        c == ' ' && !is_code
+    });
+    words.filter(|word| !word.is_empty())
 }
 
 /// Text for people. Nothing written to it can carry a control character to the terminal.

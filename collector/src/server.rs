@@ -19,6 +19,7 @@ use crate::{
     peers::{self, Member},
     query,
     security::{AccessControl, Port, Security, SecurityError},
+    site::{PublicUrl, Site},
     web,
 };
 
@@ -38,6 +39,7 @@ pub struct Settings {
     /// For gRPC. With port 0 the system chooses one.
     pub listen: SocketAddr,
     pub http: SocketAddr,
+    pub public_url: Option<PublicUrl>,
     pub bounds: Bounds,
     /// Lets simulated and real records into one database.
     pub allow_simulated: bool,
@@ -82,7 +84,13 @@ impl Collector {
         let (addresses, security) = ([grpc.1, http.1], settings.security);
         let open = move || {
             let fleet = Fleet::open(&settings.database, IfMissing::Create)?.within(settings.bounds);
-            let fleet = Arc::new(fleet.mixing_kinds(settings.allow_simulated));
+            let site = Site::new(
+                settings.public_url,
+                addresses,
+                &security.names,
+                security.applies(&addresses),
+            );
+            let fleet = Arc::new(fleet.mixing_kinds(settings.allow_simulated).at(site));
             let access = AccessControl::new(&fleet, &security, &addresses)?;
             let member = Member::join(&fleet)?;
             if member.is_none() {
@@ -135,13 +143,13 @@ impl Collector {
             .http2_keepalive_timeout(Some(ping_period()))
             .initial_stream_window_size(STREAM_BUFFER)
             .max_concurrent_streams(STREAMS_A_CONNECTION)
-            .layer(access.auth(Port::Grpc))
+            .layer(access.auth(Port::Grpc, &fleet.site))
             .add_routes(access.add_enrolment(services, &stop))
             .serve_with_incoming_shutdown(grpc, stop.cancelled());
         let pages = web::router(Arc::clone(&fleet), move || writer.is_working());
         let http = Server::builder()
             .accept_http1(true)
-            .layer(access.auth(Port::Http))
+            .layer(access.auth(Port::Http, &fleet.site))
             .add_routes(Routes::from(pages.merge(metrics)))
             .serve_with_incoming_shutdown(http, stop.cancelled());
 

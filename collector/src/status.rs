@@ -10,6 +10,7 @@ impl From<FleetError> for Status {
         match error {
             FleetError::Store(_) => Self::unavailable(message),
             FleetError::Invalid(_) => Self::invalid_argument(message),
+            FleetError::NotFound(_) => Self::not_found(message),
             FleetError::HoldsReal | FleetError::HoldsSimulated => {
                 Self::failed_precondition(message)
             }

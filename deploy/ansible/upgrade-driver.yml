@@ -53,11 +53,12 @@
 
         - name: Take a baseline on the old driver
           ansible.builtin.command:
-            argv: [gpuvitals, retest, --runs, "3", --wait, "{{ node }}"]
+            argv: [gpuvitals, retest, --runs, "3", --wait, --format, json, "{{ node }}"]
           <<: *ask_from_here
           register: baseline
+          failed_when: baseline.rc == 2
           # A health check may be on the GPUs for a moment.
-          until: baseline.rc == 0
+          until: baseline.rc != 2 and (baseline.stdout | from_json).nodes[0].state == 'done'
           # A node whose upgrade broke off, or broke it, has none to give.
           when: loaded.rc == 0 and (found.stdout | from_json).nodes[0].health != 'faulty'
 
@@ -85,10 +86,12 @@
 
     - name: Test each node
       ansible.builtin.command:
-        argv: [gpuvitals, retest, --runs, "3", --wait, "{{ node }}"]
+        argv: [gpuvitals, retest, --runs, "3", --wait, --format, json, "{{ node }}"]
       <<: *ask_from_here
       register: tested
-      until: tested.rc == 0
+      # What the runs show is for the gate to judge.
+      failed_when: tested.rc == 2
+      until: tested.rc != 2 and (tested.stdout | from_json).nodes[0].state == 'done'
 
     - name: Ask the gate
       ansible.builtin.command:

@@ -1,6 +1,9 @@
 //! The wire contract, gpuvitals.v1, and its conversions. Messages become model types through
 //! `TryFrom`, which checks them, and never panics whatever they hold.
 
+#[macro_use]
+mod mirror;
+
 mod codec;
 mod field;
 mod finding;

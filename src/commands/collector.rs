@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use gpuvitals_collector::{Bounds, Collector, Export, Settings, WebhookUrl};
+use gpuvitals_collector::{Bounds, Collector, Export, PublicUrl, Settings, WebhookUrl};
 use gpuvitals_telemetry::Otlp;
 use tracing::level_filters::LevelFilter;
 
@@ -27,6 +27,9 @@ pub(crate) struct Args {
     /// Where to serve HTTP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7461", value_parser = address)]
     http: SocketAddr,
+    /// The page's address as people reach it, for links in messages [default: that of --http]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<PublicUrl>,
     /// Let simulated and real records into one database
     ///
     /// Without this, a database takes whichever kind it was sent first.
@@ -47,7 +50,7 @@ struct ExportArgs {
     /// Push metrics over OTLP, as the OTEL_* variables say [default: OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "URL", help_heading = "Monitoring")]
     otlp: Option<String>,
-    /// A file with the URL to call when a finding opens, is confirmed or recovers, such as Slack's
+    /// A file with the URL to call about findings and about faulty or silent nodes, such as Slack's
     /// [default: the URL in GPUVITALS_WEBHOOK]
     #[arg(long, value_name = "FILE", help_heading = "Monitoring")]
     webhook_file: Option<PathBuf>,
@@ -96,9 +99,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
     }
     let webhook = WebhookUrl::configured(args.export.webhook_file.as_deref())?;
     let export = Export { otlp, webhook };
-    let Args { db: database, listen, http, bounds, allow_simulated, .. } = args;
+    let Args { db: database, listen, http, public_url, bounds, allow_simulated, .. } = args;
     let bounds = bounds.into();
-    let settings = Settings { database, listen, http, bounds, allow_simulated, security, export };
+    let settings = Settings { database, listen, http, public_url, bounds, allow_simulated, security, export };
     daemon::log_to_stderr(LevelFilter::INFO);
     daemon::allow_many_connections();
     tokio::runtime::Runtime::new()?.block_on(async {

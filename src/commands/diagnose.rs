@@ -7,13 +7,14 @@ use std::{
 };
 
 use anyhow::Context;
-use gpuvitals_diagnose::{Cause, Diagnosis, FleetNews};
-use gpuvitals_model::{Suite, finding::Filter};
+use gpuvitals_diagnose::{Cause, Diagnosis, FleetNews, NodeNews};
+use gpuvitals_model::{Suite, finding::Filter, hostlist};
 use gpuvitals_node::stack::StackSpec;
+use jiff::{Timestamp, tz::TimeZone};
 
-use super::regressions;
+use super::{history, nodes, regressions};
 use crate::{
-    access::Remote,
+    access::{Link, Remote},
     credentials::TokenArgs,
     exit::Exit,
     input::EncodingArgs,
@@ -41,7 +42,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     tests: TestArgs,
 
-    /// Adds what this collector has found about the same versions
+    /// Adds what the log's hosts were doing at its time, and what is known of its versions
     #[arg(long, value_name = "URL")]
     collector: Option<String>,
 
@@ -59,12 +60,26 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
         test(&mut diagnosis, &specs, args)?;
     }
     if let Some(url) = &args.collector {
-        let known = Remote::at(url, &args.token)
-            .call(async |link| regressions::list(link, Filter::default()).await)?;
-        diagnosis.consult(known.findings, known.advisories);
+        Remote::at(url, &args.token).call(async |link| consult(link, &mut diagnosis).await)?;
     }
     args.output.print(&diagnosis, |page| describe(page, &diagnosis))?;
     Ok(Exit::Fine)
+}
+
+async fn consult(link: Link, diagnosis: &mut Diagnosis) -> anyhow::Result<()> {
+    let known = regressions::list(link.clone(), Filter::default()).await?;
+    diagnosis.consult(known.findings, known.advisories);
+    let (fleet, zone, now) = (nodes::list(link.clone(), false).await?.nodes, TimeZone::system(), Timestamp::now());
+    let (mut nodes, mut events) = (Vec::new(), Vec::new());
+    for query in diagnosis.question(&Vec::from_iter(fleet.iter().map(|it| &*it.name)), &zone, now) {
+        let history = history::get(link.clone(), query).await?.history;
+        nodes.extend(history.nodes);
+        events.extend(history.events);
+    }
+    if !nodes.is_empty() {
+        diagnosis.weigh_nodes(nodes, events, &zone, now);
+    }
+    Ok(())
 }
 
 fn read(file: Option<&Path>, encoding: EncodingArgs) -> anyhow::Result<Diagnosis> {
@@ -100,6 +115,11 @@ fn describe(page: &mut Page, diagnosis: &Diagnosis) {
         page.line("");
         page.line(format!("Stack {} on this machine: {}", trial.stack, trial.verdict));
         paragraph(page, "   ", &trial.summary);
+    }
+    if let Some(NodeNews { nodes, events }) = &diagnosis.nodes {
+        let mut lines = Vec::from_iter(events.iter().map(|it| format!("{:.0} {}: {}", it.time, it.node, it.message)));
+        lines.extend(events.is_empty().then(|| "No fault is recorded around that time.".into()));
+        list(page, &format!("On {}", hostlist::fold(nodes)), &lines);
     }
     if let Some(news) = &diagnosis.fleet {
         list(page, "In the fleet, with these versions", &fleet_lines(news));
@@ -158,7 +178,7 @@ fn list(page: &mut Page, heading: &str, items: &[String]) {
 /// Wraps `text` so that it hangs after `lead`.
 fn paragraph(page: &mut Page, lead: &str, text: &str) {
     let mut line = lead.to_owned();
-    for word in text.split(' ') {
+    for word in crate::output::words(text) {
         if line.len() > lead.len() && line.len() + word.len() > WIDTH {
             page.line(&line);
             line = " ".repeat(lead.len());

@@ -50,10 +50,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { target, gpu_model, wait, tolerance, min_nodes, nodes, access, output } = args;
+    let Args { target, gpu_model, wait, tolerance, min_nodes, nodes, mut access, output } = args;
     let query = GateQuery { gpu_model, tolerance_pct: tolerance, min_nodes, ..target };
     let request = AskGateRequest { nodes, ..query.into() };
-    let ask = || {
+    let begun = Instant::now();
+    let mut ask = || {
+        wait.inspect(|wait| access.limit_to(wait.saturating_sub(begun.elapsed())));
         access.call(async |link| {
             let answer = client(link).ask_gate(request.clone()).await?.into_inner();
             anyhow::ensure!(
@@ -64,7 +66,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
         })
     };
 
-    let begun = Instant::now();
     let mut answer = Ok(ask()?);
     let mut told = String::new();
     while let Some(left) = wait.and_then(|wait| wait.checked_sub(begun.elapsed())) {

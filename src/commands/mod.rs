@@ -12,7 +12,11 @@ mod demo;
 mod diagnose;
 mod export;
 mod gate;
+mod history;
 mod identity;
+mod outliers;
+mod report;
+mod silence;
 mod import;
 mod inventory;
 mod man_pages;
@@ -38,7 +42,7 @@ use crate::exit::Exit;
 const TASKS: [(&str, &[&str]); 6] = [
     ("Test a node", &["check", "inventory", "compare", "record", "diagnose"]),
     ("Roll out an upgrade", &["gate", "upgrades", "regressions", "acknowledge"]),
-    ("Look after a fleet", &["nodes", "retest", "retire"]),
+    ("Look after a fleet", &["nodes", "history", "outliers", "silence", "retest", "report", "retire"]),
     ("Run the services", &["agent", "sidecar", "collector", "token", "identity", "provision"]),
     ("Move data", &["import", "export", "backup", "migrate"]),
     ("Try and learn", &["demo", "simulate", "completions", "man-pages"]),
@@ -77,9 +81,17 @@ enum Command {
     Gate(gate::Args),
     /// Accept a finding, so that it stops blocking and alerting
     Acknowledge(acknowledge::Args),
-    /// Show the fleet's health, or one node's history
+    /// List nodes with their health, or show one in full
     Nodes(nodes::Args),
-    /// Ask agents for runs now
+    /// Show what happened to nodes, or their results of one case
+    History(history::Args),
+    /// List GPUs by how far they lag their peers
+    Outliers(outliers::Args),
+    /// Mute alerts and the webhook for nodes that are being worked on
+    Silence(silence::Args),
+    /// Write what a vendor asks for about a node or a finding
+    Report(report::Args),
+    /// Ask agents for runs now, and with --wait give each node's verdict
     Retest(retest::Args),
     /// Take nodes out of the fleet, keeping what they reported as evidence
     Retire(retire::Args),
@@ -142,6 +154,10 @@ impl Cli {
             Command::Gate(args) => gate::run(args),
             Command::Acknowledge(args) => acknowledge::run(args),
             Command::Nodes(args) => nodes::run(args),
+            Command::History(args) => history::run(args),
+            Command::Outliers(args) => outliers::run(args),
+            Command::Silence(args) => silence::run(args),
+            Command::Report(args) => report::run(args),
             Command::Retest(args) => retest::run(args),
             Command::Retire(args) => retire::run(args),
             Command::Backup(args) => backup::run(&args),

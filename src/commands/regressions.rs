@@ -1,6 +1,9 @@
 //! `gpuvitals regressions`: what got worse and why, or one finding with its evidence.
 
-use gpuvitals_model::finding::{Advisory, Filter, Finding};
+use gpuvitals_model::{
+    finding::{Advisory, Filter, Finding},
+    text::count,
+};
 use gpuvitals_proto::{
     required,
     v1::{GetFindingRequest, ListFindingsRequest, findings_service_client::FindingsServiceClient},
@@ -29,6 +32,9 @@ pub(crate) struct Args {
     /// Only findings that began since: 2026-03-04, an RFC 3339 time, Unix seconds, or 7d for a week ago
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Timestamp>,
+    /// List those that have recovered or are acknowledged too. JSON always has them all
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
@@ -43,7 +49,7 @@ pub(super) struct Answer {
 }
 
 pub(crate) fn run(
-    Args { id, component, gpu_model, since, access, output }: Args,
+    Args { id, component, gpu_model, since, all, access, output }: Args,
 ) -> anyhow::Result<Exit> {
     let one = id.is_some();
     let answer = access.call(async |link| match id {
@@ -52,7 +58,14 @@ pub(crate) fn run(
     })?;
     output.print(&answer, |page| match &answer.findings[..] {
         [finding] if one => finding_pages::in_full(page, finding),
-        findings => finding_pages::list(page, findings, &answer.advisories),
+        findings => {
+            let listed = Vec::from_iter(findings.iter().filter(|it| all || it.needs_attention()).cloned());
+            finding_pages::list(page, &listed, &answer.advisories);
+            if listed.len() < findings.len() {
+                let others = count(findings.len() - listed.len(), "finding");
+                page.line(format!("--all adds {others}, recovered or acknowledged."));
+            }
+        }
     })?;
     Ok(Exit::Fine)
 }
@@ -84,7 +97,7 @@ async fn get(link: Link, id: String) -> anyhow::Result<Answer> {
 }
 
 /// A time with no zone is in UTC.
-fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub(super) fn time(text: &str) -> Result<Timestamp, &'static str> {
     let civil = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let unix = || Timestamp::from_second(text.parse().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();

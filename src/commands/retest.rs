@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use gpuvitals_model::{Case, text::count};
+use gpuvitals_model::{Case, Verdict, text::count};
 use gpuvitals_proto::v1::{
     RetestProgress, RetestRequest, nodes_service_client::NodesServiceClient,
 };
@@ -13,16 +13,18 @@ use crate::{
     access::{LARGEST_ANSWER, Link, Remote},
     exit::Exit,
     output::{Output, Page},
-    suites::SuiteName,
+    suites::{BurnInArgs, SuiteName},
 };
 
 /// Without --wait, long enough to hear from agents that cannot run at all.
 const FIRST_ANSWERS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Exit codes with --wait: 0 all passed; 1 a node is faulty or computed wrong results; \
+    2 nobody could be asked; 3 a node has no verdict; 4 a stack is defective in the --suite or --case.")]
 pub(crate) struct Args {
-    /// The nodes to test
-    #[arg(value_name = "NODE", required_unless_present = "all", conflicts_with = "all")]
+    /// Nodes or hostlists, as in gpu[04-07,12]
+    #[arg(value_name = "NODES", required_unless_present = "all", conflicts_with = "all")]
     nodes: Vec<String>,
     /// Test every node that has an agent
     #[arg(long)]
@@ -33,18 +35,21 @@ pub(crate) struct Args {
     /// Test only this stack of each node. May be repeated
     #[arg(long = "stack", value_name = "NAME")]
     stacks: Vec<String>,
-    /// Run this built-in suite, or the cases in this file, in place of the node's own tests
+    /// Run this built-in suite, or the cases in this file, in place of the node's own tests. Those
+    /// follow burn-in, so that a repaired node is healthy again
     #[arg(long, value_name = "SUITE", conflicts_with = "cases")]
     suite: Option<SuiteName>,
+    #[command(flatten)]
+    burn_in: BurnInArgs,
     /// Run this case in place of the node's own tests. May be repeated
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<Case>,
     /// Return only when the runs are stored and analysed
     #[arg(long)]
     wait: bool,
-    /// Wait no longer than this
-    #[arg(long, value_name = "DURATION", default_value = "1h", requires = "wait")]
-    timeout: humantime::Duration,
+    /// Wait no longer than this [default: 1h, and for burn-in 1d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, requires = "wait")]
+    timeout: Option<Duration>,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
@@ -65,6 +70,9 @@ struct Node {
     state: State,
     runs: u32,
     obstacle: Option<String>,
+    /// None until it has made a run.
+    verdict: Option<Verdict>,
+    summary: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -73,41 +81,64 @@ struct Answer {
 }
 
 impl From<RetestProgress> for Node {
-    fn from(RetestProgress { node: name, finished, runs, obstacle }: RetestProgress) -> Self {
+    fn from(RetestProgress { node: name, finished, runs, obstacle, verdict, summary }: RetestProgress) -> Self {
         let state = match (finished, &obstacle) {
             (false, _) => State::Running,
             (true, None) => State::Done,
             (true, Some(_)) => State::CouldNot,
         };
-        Self { name, state, runs, obstacle }
+        Self { name, state, runs, obstacle, verdict: verdict.and_then(|it| it.parse().ok()), summary }
     }
 }
 
-pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
-    let answer = Answer { nodes: args.remote.call(async |link| ask(link, &args).await)? };
+pub(crate) fn run(mut args: Args) -> anyhow::Result<Exit> {
+    let request = request(&args)?;
+    let patience = match args.timeout {
+        _ if !args.wait => FIRST_ANSWERS,
+        None => Duration::from_hours(if request.then_own_tests { 24 } else { 1 }),
+        Some(timeout) => timeout,
+    };
+    if args.wait {
+        args.remote.limit_to(patience);
+    }
+    let answer = Answer { nodes: args.remote.call(async |link| ask(link, request, patience).await)? };
     args.output.print(&answer, |page| describe(page, &answer.nodes, args.runs))?;
     let served =
         |node: &Node| node.state == State::Done || (node.state == State::Running && !args.wait);
     let all_served = !answer.nodes.is_empty() && answer.nodes.iter().all(served);
-    Ok(if all_served { Exit::Fine } else { Exit::NoVerdict })
+    let any = |verdict| args.wait && answer.nodes.iter().any(|node| node.verdict == Some(verdict));
+    Ok(match () {
+        () if any(Verdict::Faulty) => Exit::Stop,
+        () if !all_served || any(Verdict::NoVerdict) => Exit::NoVerdict,
+        // In a node's own tests, a stack's defect is for the gate to judge.
+        () if any(Verdict::StackDefective) && (args.suite.is_some() || !args.cases.is_empty()) => Exit::StackDefective,
+        () => Exit::Fine,
+    })
 }
 
-async fn ask(link: Link, args: &Args) -> anyhow::Result<Vec<Node>> {
+fn request(args: &Args) -> anyhow::Result<RetestRequest> {
+    let burn_in = args.burn_in.cases(args.suite.as_slice())?;
+    let then_own_tests = burn_in.is_some();
     let (suite, cases) = match &args.suite {
+        _ if then_own_tests => (None, burn_in.unwrap_or_default()),
         Some(SuiteName::BuiltIn(suite)) => (Some(suite.to_string()), Vec::new()),
         Some(SuiteName::File(file)) => {
             (None, file.read(&[])?.entries.into_iter().map(|entry| entry.case).collect())
         }
         None => (None, args.cases.clone()),
     };
-    let request = RetestRequest {
+    Ok(RetestRequest {
         nodes: args.nodes.clone(),
         all: args.all,
         runs: args.runs,
         stacks: args.stacks.clone(),
         suite,
         cases: cases.iter().map(Case::to_string).collect(),
-    };
+        then_own_tests,
+    })
+}
+
+async fn ask(link: Link, request: RetestRequest, patience: Duration) -> anyhow::Result<Vec<Node>> {
     let mut client = NodesServiceClient::new(link).max_decoding_message_size(LARGEST_ANSWER);
     let mut updates = client.retest(request).await?.into_inner();
     let first = updates.message().await?.unwrap_or_default().nodes;
@@ -121,7 +152,6 @@ async fn ask(link: Link, args: &Args) -> anyhow::Result<Vec<Node>> {
         }
         anyhow::Ok(())
     };
-    let patience = if args.wait { *args.timeout } else { FIRST_ANSWERS };
     let followed = tokio::time::timeout(patience, follow).await;
     bar.finish_and_clear();
     followed.unwrap_or(Ok(()))?;
@@ -137,18 +167,21 @@ fn describe(page: &mut Page, nodes: &[Node], runs: u32) {
     for (state, did) in [
         (State::Done, format!("made {runs}")),
         (State::Running, format!("took the request for {runs}, not yet finished")),
-        (State::CouldNot, format!("could not make {runs}:")),
+        (State::CouldNot, format!("could not make {runs}")),
     ] {
         match those(state).count() {
             0 => {}
             number => page.line(format!("{} {did}", count(number, "node"))),
         }
     }
-    if those(State::CouldNot).next().is_some() {
+    let mut finished = Vec::from_iter(nodes.iter().filter(|node| node.summary.is_some() || node.obstacle.is_some()));
+    finished.sort_by_key(|node| node.verdict.unwrap_or(Verdict::NoVerdict));
+    if !finished.is_empty() {
         page.line("");
         let row = |node: &Node| {
-            [node.name.clone(), node.runs.to_string(), node.obstacle.clone().unwrap_or_default()]
+            let words = Vec::from_iter(node.summary.iter().chain(&node.obstacle).cloned()).join("; ");
+            [node.name.clone(), node.runs.to_string(), words]
         };
-        page.table(["NODE", "RUNS", "WHY"], those(State::CouldNot).map(row));
+        page.table(["NODE", "RUNS", "VERDICT"], finished.into_iter().map(row));
     }
 }

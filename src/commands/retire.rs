@@ -1,14 +1,14 @@
 //! `gpuvitals retire`: takes nodes out of the fleet, or puts them back.
 
 use gpuvitals_model::text::count;
-use gpuvitals_proto::v1::{RetireRequest, nodes_service_client::NodesServiceClient};
+use gpuvitals_proto::v1::{RetireRequest, RetireResponse, nodes_service_client::NodesServiceClient};
 
 use crate::{access::Access, exit::Exit, output::Output};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// With none, lists the nodes that are retired
-    #[arg(value_name = "NODE")]
+    /// Nodes or hostlists, as in gpu[04-07,12]. With none, lists the nodes that are retired
+    #[arg(value_name = "NODES")]
     nodes: Vec<String>,
     /// Put them back
     #[arg(long, requires = "nodes")]
@@ -20,9 +20,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { nodes, undo, access, output }: Args) -> anyhow::Result<Exit> {
-    let request = RetireRequest { nodes: nodes.clone(), undo };
-    let retired = access.call(async |link| {
-        Ok(NodesServiceClient::new(link).retire(request).await?.into_inner().retired)
+    let request = RetireRequest { nodes, undo };
+    let RetireResponse { retired, nodes } = access.call(async |link| {
+        Ok(NodesServiceClient::new(link).retire(request).await?.into_inner())
     })?;
     output.print(&serde_json::json!({ "retired": retired }), |page| {
         match count(nodes.len(), "node") {

@@ -123,7 +123,11 @@ impl HealthLoop {
         let dated = |Event { age, event }| (dates.now().earlier_by(age), Body::Event(event));
         let mut bodies: Vec<_> = events.into_iter().map(dated).collect();
         let report = state.changed_report(report, self.own_concerns(shared));
-        bodies.extend(report.map(|report| (dates.now(), Body::Health(report))));
+        bodies.extend(report.map(|report| {
+            let uptime = Some(shared.settings.host.uptime()).filter(|it| !it.is_zero());
+            let booted = uptime.and_then(|it| jiff::Timestamp::now().checked_sub(it).ok());
+            (dates.now(), Body::Health(HealthReport { booted, ..report }))
+        }));
         if !bodies.is_empty() || checkpoint.is_some() {
             let note =
                 |spool: &mut Spool| checkpoint.iter().for_each(|it| spool.note(CHECKPOINT, it));

@@ -25,7 +25,7 @@ pub(super) fn describe(snapshot: &Snapshot, is_simulated: bool, set: &mut Metric
         let state = if is_accepted { "acknowledged" } else { finding.status.into() };
         *states.entry((state, finding.simulated)).or_default() += 1;
         if is_open {
-            describe_finding(finding, set);
+            describe_finding(finding, snapshot.silences().mute(finding), set);
         }
     }
     for ((state, simulated), count) in states {
@@ -54,12 +54,12 @@ pub(super) fn live_rollouts(snapshot: &Snapshot) -> impl Iterator<Item = &Rollou
     stopped.into_iter().chain(others)
 }
 
-fn describe_finding(finding: &Finding, set: &mut MetricSet) {
+fn describe_finding(finding: &Finding, is_muted: bool, set: &mut MetricSet) {
     let Finding { id, cause, kind, status, .. } = finding;
     let simulated = mark(finding.simulated);
     let labels: [&str; _] =
         [id, cause.into(), kind.into(), status.into(), &subject(finding), simulated];
-    set.put(metrics::FINDING_ATTENTION, labels, finding.needs_attention());
+    set.put(metrics::FINDING_ATTENTION, labels, finding.needs_attention() && !is_muted);
     set.put(metrics::FINDING_NODES, [id, simulated], finding.nodes.len() as f64);
     let effect = finding.effect_pct.map(|percent| percent / 100.0);
     set.put_known(metrics::FINDING_EFFECT, [id, simulated], effect);

@@ -1,7 +1,8 @@
-//! Every metric of the collector. None has a series per GPU per case. Five have one a node, and
+//! Every metric of the collector. None has a series per GPU per case. Six have one a node, and
 //! the limits of all the others come to less than 100,000.
 
 const ONE_A_NODE: usize = usize::MAX;
+pub(super) const GPUS_SHOWN: usize = 20;
 const FINDINGS_SHOWN: usize = 2000;
 const ROLLOUTS_SHOWN: usize = 200;
 
@@ -15,7 +16,11 @@ gpuvitals_telemetry::metrics! {
 
     /// A node's health: 0 healthy, 1 untested, 2 degraded, 3 silent, 4 faulty.
     Gauge NODE_HEALTH = gpuvitals_node_health{node, rack, simulated} <= ONE_A_NODE;
-    /// A node that is degraded or worse for a reason that nobody has acknowledged.
+    /// A node that an operator has silenced.
+    Gauge NODE_SILENCED = gpuvitals_node_silenced{node, simulated} <= ONE_A_NODE;
+    /// The time that one of the slowest GPUs takes, over that of its peers.
+    Gauge GPU_SLOWER = gpuvitals_gpu_slower_ratio{node, gpu, gpu_model, index, pci, simulated} <= GPUS_SHOWN;
+    /// A node that is degraded or worse for a reason that nobody has acknowledged, and not silenced.
     Gauge NODE_ATTENTION = gpuvitals_node_attention{node, rack, health, action, simulated}
         <= ONE_A_NODE;
     /// A node's GPU model and node-wide versions.

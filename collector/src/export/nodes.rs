@@ -6,7 +6,7 @@ use gpuvitals_model::{
     Blame, Class, Versions,
     component::{CUBLAS, CUDART, CUDNN, DRIVER, KERNEL, VBIOS},
     finding::{Cause, Finding, Kind},
-    health::Health,
+    health::{Action, Health},
     node::{NodeStatus, Reason},
 };
 use gpuvitals_telemetry::MetricSet;
@@ -20,9 +20,25 @@ const XIDS_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// Says whether any node is simulated.
 pub(super) fn describe(fleet: &Fleet, snapshot: &Snapshot, set: &mut MetricSet) -> bool {
-    let findings = snapshot.analysis.findings().iter();
-    let acknowledged = findings.filter(|finding| finding.acknowledged.is_some());
-    let acknowledged = acknowledged.map(|finding| (finding.id.as_str(), finding)).collect();
+    let acknowledged = Acknowledged::of(snapshot);
+    for it in fleet
+        .outliers(snapshot, &Default::default())
+        .unwrap_or_default()
+        .iter()
+        .take(metrics::GPUS_SHOWN)
+    {
+        let (index, pci) =
+            (it.index.map(|it| it.to_string()), it.pci_address.as_deref().unwrap_or_default());
+        let labels = [
+            &it.node,
+            &it.gpu,
+            &it.gpu_model,
+            index.as_deref().unwrap_or_default(),
+            pci,
+            mark(it.simulated),
+        ];
+        set.put(metrics::GPU_SLOWER, labels, 1.0 + it.slower_pct / 100.0);
+    }
     let (mut real, mut simulated, now) =
         (NodeCounts::default(), NodeCounts::default(), snapshot.now());
     for node in fleet.nodes_in_brief(snapshot) {
@@ -42,7 +58,29 @@ pub(super) fn describe(fleet: &Fleet, snapshot: &Snapshot, set: &mut MetricSet) 
     is_simulated
 }
 
-fn describe_health(node: &NodeStatus, acknowledged: &HashMap<&str, &Finding>, set: &mut MetricSet) {
+/// The findings that are, by id.
+pub(super) struct Acknowledged<'a>(HashMap<&'a str, &'a Finding>);
+
+impl<'a> Acknowledged<'a> {
+    pub(super) fn of(snapshot: &'a Snapshot) -> Self {
+        let findings = snapshot.analysis.findings().iter().filter(|it| it.acknowledged.is_some());
+        Self(findings.map(|finding| (finding.id.as_str(), finding)).collect())
+    }
+
+    /// The worst of its reasons that somebody should be told of.
+    pub(super) fn alarm<'n>(&self, node: &'n NodeStatus) -> Option<&'n Reason> {
+        let is_known = |reason: &Reason| {
+            node.reasons.iter().any(|other| {
+                let finding = other.finding.as_deref().and_then(|id| self.0.get(id));
+                finding.is_some_and(|finding| speaks_for(finding, other, reason))
+            })
+        };
+        let alarm = node.reasons.iter().find(|it| it.health >= Health::Degraded && !is_known(it));
+        alarm.filter(|_| node.silenced_until.is_none())
+    }
+}
+
+fn describe_health(node: &NodeStatus, acknowledged: &Acknowledged<'_>, set: &mut MetricSet) {
     let (name, simulated) = (node.name.as_str(), mark(node.simulated));
     let rack = node.rack.as_deref().unwrap_or_default();
     set.put(metrics::NODE_HEALTH, [name, rack, simulated], node.health as u8);
@@ -50,13 +88,8 @@ fn describe_health(node: &NodeStatus, acknowledged: &HashMap<&str, &Finding>, se
     set.put_known(metrics::NODE_HEARD, [name, simulated], node.last_heard.map(unix_seconds));
 
     let troubles = || node.reasons.iter().filter(|reason| reason.health >= Health::Degraded);
-    let is_known = |reason: &Reason| {
-        node.reasons.iter().any(|other| {
-            let finding = other.finding.as_deref().and_then(|id| acknowledged.get(id));
-            finding.is_some_and(|finding| speaks_for(finding, other, reason))
-        })
-    };
-    if let Some(Reason { health, action, .. }) = troubles().find(|reason| !is_known(reason)) {
+    set.put_known(metrics::NODE_SILENCED, [name, simulated], node.silenced_until.map(|_| 1.0));
+    if let Some(Reason { health, action, .. }) = acknowledged.alarm(node) {
         let labels = [name, rack, health.into(), action.into(), simulated];
         set.put(metrics::NODE_ATTENTION, labels, 1);
     }
@@ -75,6 +108,12 @@ fn speaks_for(finding: &Finding, given: &Reason, reason: &Reason) -> bool {
     match reason.health {
         Health::Silent if finding.kind == Kind::Silent => true,
         _ if given.finding == reason.finding => true,
+        _ if reason.action == Action::Replace
+            && given.action < Action::Replace
+            && reason.finding.is_none() =>
+        {
+            false
+        }
         health => {
             finding.cause == Cause::Gpu
                 && given.gpu.is_some()

@@ -90,6 +90,8 @@ impl Fleet {
         let editions = self.editions();
         let (acknowledgements, retired) =
             (self.store.acknowledgements()?, self.store.upkeep().retired()?);
+        let silences = self
+            .silences_since(self.latest().map(|it| Arc::clone(&it.silences)).unwrap_or_default())?;
         let clock = Timestamp::now();
         self.agents.disown_future(clock);
         let contacts = self.agents.contacts();
@@ -122,6 +124,8 @@ impl Fleet {
             context,
             acknowledgements,
             retired,
+            silences,
+            outliers: Default::default(),
             editions,
             begun,
             cost: begun.elapsed(),
@@ -199,6 +203,10 @@ impl Fleet {
         Ok(snapshot.editions == self.editions()
             && snapshot.begun.elapsed() < SHELF_LIFE
             && snapshot.acknowledgements == self.store.acknowledgements()?
+            && Arc::ptr_eq(
+                &snapshot.silences,
+                &self.silences_since(Arc::clone(&snapshot.silences))?,
+            )
             && snapshot.retired == self.store.upkeep().retired()?)
     }
 }

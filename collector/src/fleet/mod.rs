@@ -12,6 +12,8 @@ mod node;
 mod replica;
 mod retention;
 mod retirement;
+mod selection;
+mod silences;
 mod snapshot;
 mod status;
 #[cfg(test)]
@@ -32,6 +34,7 @@ use crate::{
     agents::Agents,
     counters::Counters,
     lease::Lease,
+    site::Site,
     store::{self, Entry, FleetKind, IfMissing, Store, StoreError, VisitChecked},
 };
 
@@ -48,6 +51,7 @@ pub struct Fleet {
     pub(crate) agents: Agents,
     pub(crate) counters: Counters,
     pub(crate) lease: Lease,
+    pub(crate) site: Site,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +60,8 @@ pub enum FleetError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Invalid(#[from] Invalid),
+    #[error("{0}")]
+    NotFound(String),
     #[error(
         "this database holds a real fleet, so simulated records are refused; use a new database, \
          or start the collector with --allow-simulated"
@@ -68,6 +74,24 @@ pub enum FleetError {
     HoldsSimulated,
     #[error(transparent)]
     Panicked(#[from] tokio::task::JoinError),
+}
+
+impl FleetError {
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Invalid::new(reason).into()
+    }
+
+    /// `what` is as in "no node".
+    pub(crate) fn not_found(what: &str, name: &str) -> Self {
+        Self::NotFound(format!("there is {what} named {:?}", format!("{name:.100}")))
+    }
+
+    pub(crate) fn unknown_node(name: &str) -> Self {
+        Self::NotFound(format!(
+            "{}; `gpuvitals nodes` lists them",
+            Self::not_found("no node", name)
+        ))
+    }
 }
 
 type Result<T> = std::result::Result<T, FleetError>;
@@ -94,12 +118,17 @@ impl Fleet {
             agents,
             lease: Lease::default(),
             counters: Counters::default(),
+            site: Site::default(),
         })
     }
 
     /// Lets simulated and real records into one database.
     pub(crate) fn mixing_kinds(self, mixes_kinds: bool) -> Self {
         Self { admission: Admission::new(mixes_kinds), ..self }
+    }
+
+    pub(crate) fn at(self, site: Site) -> Self {
+        Self { site, ..self }
     }
 
     pub(crate) fn within(self, bounds: Bounds) -> Self {

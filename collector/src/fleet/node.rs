@@ -27,7 +27,7 @@ pub(super) struct NodeState {
 struct StateFormat4 {
     through: Position,
     latest_run: Option<(Timestamp, RecordId)>,
-    health_state: Arc<HealthState>,
+    health_state: HealthState<()>,
     summary: SummaryFormat4,
 }
 
@@ -87,7 +87,7 @@ impl NodeState {
                     Self {
                         through,
                         latest_run,
-                        health_state,
+                        health_state: Arc::new(health_state.migrate()),
                         summary: summary.migrate(pins).into(),
                     }
                 })

@@ -2,14 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use gpuvitals_analysis::Analysis;
-use gpuvitals_model::finding::Acknowledgement;
+use gpuvitals_model::{finding::Acknowledgement, health::Health, history::Outlier, node::Reason};
 use jiff::Timestamp;
 
+use super::silences::Silences;
 use crate::health::{FleetContext, HealthState};
 
 pub struct Snapshot {
@@ -20,6 +21,9 @@ pub struct Snapshot {
     pub(super) context: FleetContext,
     pub(super) acknowledgements: Vec<Acknowledgement>,
     pub(super) retired: BTreeSet<String>,
+    pub(super) silences: Arc<Silences>,
+    /// Of the whole fleet, once they have been asked for.
+    pub(super) outliers: OnceLock<Arc<[Outlier]>>,
     /// Of the records and of the agents.
     pub(super) editions: (u64, u64),
     pub(super) begun: Instant,
@@ -38,6 +42,17 @@ impl Snapshot {
 
     pub(crate) fn health_state(&self, node: &str) -> Option<&HealthState> {
         self.health_states.get(node).map(Arc::as_ref)
+    }
+
+    /// What a node's own records held against it at that time.
+    pub(crate) fn worst_reason(
+        &self,
+        node: &str,
+        state: &HealthState,
+        time: Timestamp,
+    ) -> Option<Reason> {
+        let worst = self.context.reasons(node, state, &[], None, time).into_iter().next();
+        worst.filter(|reason| reason.health != Health::Healthy)
     }
 
     /// Whether the fleet is only imported history.

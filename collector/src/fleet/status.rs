@@ -1,16 +1,18 @@
 //! Each node's health, from a snapshot and from what its agent has said since.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use gpuvitals_model::{
-    finding::Finding,
+    Record,
+    finding::{Finding, model_matches},
     health::Health,
+    history::{Outlier, OutlierQuery},
     node::{NodeHistory, NodeStatus},
 };
 use jiff::Timestamp;
 
-use super::{Fleet, Result, Snapshot, node::NodeState};
-use crate::health::HealthState;
+use super::{Fleet, FleetError, Result, Snapshot, node::NodeState};
+use crate::{health::HealthState, store::Position};
 
 impl Fleet {
     /// The health of every node in service, in order of name. Whether an agent is connected is
@@ -30,7 +32,7 @@ impl Fleet {
             .map(|(name, health_state)| self.status(snapshot, name, health_state))
     }
 
-    /// The worst nodes in brief, and how many of the others have each health.
+    /// The worst nodes, and how many of the others have each health.
     pub(crate) fn worst_nodes(
         &self,
         snapshot: &Snapshot,
@@ -48,8 +50,9 @@ impl Fleet {
         let (worst, others) = ranked.split_at(wanted.min(ranked.len()));
         let others =
             others.chunk_by(|a, b| a.0 == b.0).map(|alike| (alike[0].0, alike.len() as u32));
-        let worst =
-            worst.iter().map(|(_, name, health_state)| self.status(snapshot, name, health_state));
+        let worst = worst
+            .iter()
+            .map(|(_, name, state)| state.with_gpus(self.status(snapshot, name, state)));
         (worst.collect(), others.collect())
     }
 
@@ -95,7 +98,73 @@ impl Fleet {
     fn status(&self, snapshot: &Snapshot, name: &str, health_state: &HealthState) -> NodeStatus {
         let contact = self.agents.contact(name);
         let now = if contact.is_some() { Timestamp::now() } else { snapshot.now() };
-        snapshot.context.assess(name, health_state, snapshot.analysis.findings(), contact, now)
+        let silence = snapshot.silences.of(name);
+        NodeStatus {
+            silenced_until: silence.and_then(|it| it.until),
+            silence_note: silence.map(|it| format!("{} ({})", it.note, it.author)),
+            ..snapshot.context.assess(
+                name,
+                health_state,
+                snapshot.analysis.findings(),
+                contact,
+                now,
+            )
+        }
+    }
+
+    /// Worst first. A model or case that matches nothing is an error, and not a fleet without laggards.
+    pub(crate) fn outliers(
+        &self,
+        snapshot: &Snapshot,
+        query: &OutlierQuery,
+    ) -> Result<Arc<[Outlier]>> {
+        let find = || {
+            let mut all = snapshot.analysis.outliers(query, &|node| self.replica.summary(node));
+            for it in &mut all {
+                let place = snapshot.health_state(&it.node).map(|state| state.place_of(&it.gpu));
+                (it.index, it.pci_address) = place.unwrap_or_default();
+            }
+            Arc::<[_]>::from(all)
+        };
+        let mut models = snapshot.health_states.values().flat_map(|state| state.models());
+        match (&query.gpu_model, &query.case) {
+            (None, None) => Ok(Arc::clone(snapshot.outliers.get_or_init(find))),
+            (Some(part), _) if !models.any(|model| model_matches(model, part)) => {
+                Err(FleetError::not_found("no GPU model", part))
+            }
+            (_, case) => match (find(), case) {
+                (all, Some(case)) if all.is_empty() => Err(FleetError::NotFound(format!(
+                    "no two GPUs of one model have timed {:.200}",
+                    &**case
+                ))),
+                (all, _) => Ok(all),
+            },
+        }
+    }
+
+    /// The last position that was given out.
+    pub(crate) fn head(&self) -> Result<Position> {
+        Ok(self.store.head()?)
+    }
+
+    /// The node's records that were committed after `after`, in order of time.
+    pub(crate) fn each_record(
+        &self,
+        node: &str,
+        after: Position,
+        mut visit: impl FnMut(Record),
+    ) -> Result<()> {
+        Ok(self.store.history(node, after, &mut |_, packed| {
+            packed.unpack().into_iter().for_each(&mut visit);
+            ControlFlow::Continue(())
+        })?)
+    }
+
+    /// What the node's pruned records said of it, and the time up to which they are gone.
+    pub(crate) fn pruned_health(&self, node: &str) -> Result<(HealthState, Option<Timestamp>)> {
+        let (state, horizon) = NodeState::digested(&*self.store, node, &Default::default())?;
+        let until = horizon.and_then(|it| Timestamp::from_second(it.second).ok());
+        Ok((Arc::unwrap_or_clone(state.health_state), until))
     }
 
     /// The finding with each node's runs around the change, for plots.

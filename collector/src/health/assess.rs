@@ -13,7 +13,7 @@ use gpuvitals_model::{
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Contact, FleetContext, SILENT_AFTER,
+    Contact, FleetContext,
     state::{GpuState, HealthState},
 };
 
@@ -43,6 +43,7 @@ impl FleetContext {
         node.weigh_concerns();
         node.weigh_problems();
         node.weigh_failures(self);
+        node.weigh_relapses();
         node.weigh_alarms();
         node.weigh_coverage();
         if let Some(contact) = contact {
@@ -77,6 +78,9 @@ impl FleetContext {
             simulated: state.simulated,
             versions: (*state.versions).clone(),
             gpus: Vec::new(),
+            silenced_until: None,
+            silence_note: None,
+            differences: Vec::new(),
         }
     }
 }
@@ -103,13 +107,17 @@ impl HealthState {
     pub(crate) fn with_gpus(&self, node: NodeStatus) -> NodeStatus {
         let status = |(uuid, gpu): (&String, &GpuState)| GpuStatus {
             uuid: uuid.clone(),
+            index: self.boards.get(uuid).and_then(|board| board.index),
+            pci_address: gpu.pci_address.clone(),
             model: gpu.model.clone(),
             health: (node.reasons.iter())
                 .find(|reason| reason.gpu.as_ref().is_none_or(|named| named == uuid))
                 .map_or(Health::Healthy, |reason| reason.health),
             last_tested: gpu.tested,
         };
-        NodeStatus { gpus: devices(self).map(status).collect(), ..node }
+        let mut gpus = Vec::from_iter(devices(self).map(status));
+        gpus.sort_by_key(|gpu| gpu.index);
+        NodeStatus { gpus, ..node }
     }
 }
 
@@ -278,6 +286,15 @@ impl Assessment<'_> {
         }
     }
 
+    /// Corruption comes and goes, so a second round of passes proves no more than the first did.
+    fn weigh_relapses(&mut self) {
+        let now = self.now;
+        for (uuid, _) in self.state.boards.iter().filter(|(_, board)| board.has_relapsed(now)) {
+            let message = "its wrong results came back after it had passed".into();
+            self.add(Health::Faulty, Action::Replace, Some(uuid), message);
+        }
+    }
+
     /// An agent knows best when an Xid is over, so a health report speaks for all before it.
     /// Without one a later pass clears an Xid, unless it calls for new hardware.
     fn weigh_alarms(&mut self) {
@@ -326,7 +343,7 @@ impl Assessment<'_> {
 
     fn weigh_contact(&mut self, contact: Contact) {
         let is_short_lived = self.state.concerns.iter().any(|it| it.code == Concern::SHORT_LIVED);
-        if self.now.duration_since(contact.presumed) > SILENT_AFTER && !is_short_lived {
+        if contact.is_silent(self.now) && !is_short_lived {
             let silence = span(self.now.duration_since(contact.heard));
             let message = format!("its agent was last heard from {silence} ago");
             self.add(Health::Silent, Action::Investigate, None, message);

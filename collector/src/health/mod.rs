@@ -5,6 +5,7 @@
 //! makes a node unhealthy, because draining the node would fix nothing.
 
 mod assess;
+mod boards;
 mod context;
 mod state;
 #[cfg(test)]
@@ -34,6 +35,9 @@ pub(crate) struct Contact {
 }
 
 impl Contact {
+    pub(crate) fn is_silent(&self, now: Timestamp) -> bool {
+        now.duration_since(self.presumed) > SILENT_AFTER
+    }
     pub(crate) fn at(heard: Timestamp) -> Self {
         Self {
             heard,

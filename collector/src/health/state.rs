@@ -12,7 +12,10 @@ use gpuvitals_model::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::versions::{self, Change, Step, VersionSet};
+use super::{
+    boards::Boards,
+    versions::{self, Change, Step, VersionSet},
+};
 
 /// A GPU or a stack that is missing from a node's runs for this long has left it.
 const GONE_AFTER: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -20,8 +23,9 @@ const CHANGES_KEPT: usize = 100;
 const EVENTS_KEPT: usize = 50;
 const STACKS_KEPT: usize = 64;
 
+/// Format 2 had no boards, and is read as `HealthState<()>`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct HealthState {
+pub(crate) struct HealthState<B = Boards> {
     runs: u64,
     newest: Option<Timestamp>,
     pub(super) simulated: bool,
@@ -42,6 +46,48 @@ pub(crate) struct HealthState {
     pub(super) alarms: BTreeSet<LoggedEvent>,
     events: BTreeSet<LoggedEvent>,
     changes: VecDeque<Change>,
+    /// Of the GPUs in `gpus`.
+    pub(super) boards: B,
+}
+
+impl HealthState<()> {
+    pub(crate) fn migrate(self) -> HealthState {
+        let Self {
+            runs,
+            newest,
+            simulated,
+            rack,
+            versions,
+            stacks,
+            gpus,
+            most_gpus,
+            worked,
+            concerns,
+            reported,
+            alarms,
+            events,
+            changes,
+            boards: (),
+        } = self;
+        let boards = Boards::new();
+        HealthState {
+            runs,
+            newest,
+            simulated,
+            rack,
+            versions,
+            stacks,
+            gpus,
+            most_gpus,
+            worked,
+            concerns,
+            reported,
+            alarms,
+            events,
+            changes,
+            boards,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,7 +100,7 @@ pub(super) struct StackState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct GpuState {
     pub(super) model: String,
-    pci_address: Option<String>,
+    pub(super) pci_address: Option<String>,
     listed: Timestamp,
     pub(super) tested: Option<Timestamp>,
     /// When a case last passed on it.
@@ -65,7 +111,7 @@ pub(super) struct GpuState {
 
 impl HealthState {
     /// Changes whenever stored states can no longer be read.
-    pub(crate) const FORMAT: u32 = 2;
+    pub(crate) const FORMAT: u32 = 3;
 
     /// Runs must come in order of time; events and health reports may come in any.
     pub(crate) fn observe(&mut self, record: &Record) {
@@ -97,6 +143,22 @@ impl HealthState {
     /// Each component and its version: the node's own, then those of each stack.
     pub(crate) fn running(&self) -> impl Iterator<Item = (&String, &String)> {
         self.versions.iter().chain(self.stacks.values().flat_map(|stack| stack.versions.iter()))
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.simulated
+    }
+
+    /// A GPU's index and PCI address.
+    pub(crate) fn place_of(&self, uuid: &str) -> (Option<u32>, Option<String>) {
+        (
+            self.boards.get(uuid).and_then(|it| it.index),
+            self.gpus.get(uuid).and_then(|it| it.pci_address.clone()),
+        )
+    }
+
+    pub(crate) fn node_versions(&self) -> &Versions {
+        &self.versions
     }
 
     /// Each stack's own components.
@@ -168,6 +230,7 @@ impl HealthState {
         self.note_versions(record.time, run);
         self.note_gpus(record.time, run);
         self.forget_gpus(record, run);
+        self.note_boards(record.time, run);
         self.note_results(record.time, run);
         if is_an_agents(record) && is_unhindered(run) && !run.partial {
             self.gpus.iter_mut().for_each(|(uuid, gpu)| gpu.drop_retired_cases(uuid, run));
@@ -243,6 +306,24 @@ impl HealthState {
             record.time.duration_since(gpu.listed) < GONE_AFTER
                 || !(lists_all || (is_slice(uuid) && gpu.failures.is_empty()))
         });
+    }
+
+    /// To be called before the run's results have changed the open failures.
+    fn note_boards(&mut self, time: Timestamp, run: &Run) {
+        self.boards.retain(|uuid, _| self.gpus.contains_key(uuid));
+        for gpu in run.gpus.iter().filter(|gpu| gpu.index.is_some()) {
+            self.boards.entry(gpu.uuid.clone()).or_default().index = gpu.index;
+        }
+        let is_its_fault = |class, blame| (class, blame) == (Class::WrongResult, Blame::Gpu);
+        let wrong = run
+            .results
+            .iter()
+            .filter(|it| it.outcome.failure().is_some_and(|it| is_its_fault(it.class, it.blame)));
+        for gpu in wrong.filter_map(|result| run.gpu_of(result)) {
+            let mut open = self.gpus.get(&gpu.uuid).into_iter().flat_map(|it| &it.failures);
+            let had_recovered = !open.any(|it| is_its_fault(it.class, it.blame));
+            self.boards.entry(gpu.uuid.clone()).or_default().note_wrong_result(time, had_recovered);
+        }
     }
 
     fn note_results(&mut self, time: Timestamp, run: &Run) {

@@ -6,31 +6,18 @@ use gpuvitals_model::{
     finding::{Acknowledgement, Advisory, Filter, Finding},
     rollout::GateQuery,
 };
-use gpuvitals_proto::{
-    limits,
-    v1::{
-        AcknowledgeRequest, AcknowledgeResponse, AskGateRequest, AskGateResponse,
-        GetFindingRequest, GetFindingResponse, ListFindingsRequest, ListFindingsResponse,
-        ListRolloutsRequest, ListRolloutsResponse, findings_service_server::FindingsService,
-    },
+use gpuvitals_proto::v1::{
+    AcknowledgeRequest, AcknowledgeResponse, AskGateRequest, AskGateResponse, GetFindingRequest,
+    GetFindingResponse, ListFindingsRequest, ListFindingsResponse, ListRolloutsRequest,
+    ListRolloutsResponse, findings_service_server::FindingsService,
 };
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
+use super::{Answer, read};
 use crate::{Fleet, Snapshot};
 
 pub(super) struct Findings(pub(super) Arc<Fleet>);
-
-type Answer<T> = Result<Response<T>, Status>;
-
-impl Findings {
-    async fn read<T: Send + 'static>(
-        &self,
-        answer: impl FnOnce(&Snapshot) -> Result<T, Status> + Send + 'static,
-    ) -> Answer<T> {
-        self.0.with(|fleet| answer(&*fleet.snapshot()?)).await.map(Response::new)
-    }
-}
 
 fn find<'s>(snapshot: &'s Snapshot, id: &str) -> Result<&'s Finding, Status> {
     snapshot.analysis.finding(&id.trim().to_ascii_lowercase()).ok_or_else(|| {
@@ -46,7 +33,7 @@ impl FindingsService for Findings {
         request: Request<ListFindingsRequest>,
     ) -> Answer<ListFindingsResponse> {
         let filter = Filter::try_from(request.into_inner())?;
-        self.read(move |snapshot| {
+        read(&self.0, move |_, snapshot| {
             let advisories = snapshot
                 .analysis
                 .advisories()
@@ -72,7 +59,7 @@ impl FindingsService for Findings {
     }
 
     async fn list_rollouts(&self, _: Request<ListRolloutsRequest>) -> Answer<ListRolloutsResponse> {
-        self.read(|snapshot| {
+        read(&self.0, |_, snapshot| {
             let rollouts = snapshot.analysis.rollouts().iter().cloned().map(Into::into).collect();
             Ok(ListRolloutsResponse { rollouts, as_of: Some(snapshot.now().into()) })
         })
@@ -81,7 +68,7 @@ impl FindingsService for Findings {
 
     async fn ask_gate(&self, request: Request<AskGateRequest>) -> Answer<AskGateResponse> {
         let query = GateQuery::try_from(request.into_inner())?;
-        self.read(move |snapshot| {
+        read(&self.0, move |_, snapshot| {
             Ok(AskGateResponse {
                 gate: Some(snapshot.analysis.gate(&query).into()),
                 heeds_nodes: true,
@@ -94,12 +81,10 @@ impl FindingsService for Findings {
         &self,
         request: Request<AcknowledgeRequest>,
     ) -> Answer<AcknowledgeResponse> {
-        let AcknowledgeRequest { id, note, withdraw } = request.into_inner();
-        if !withdraw && (note.trim().is_empty() || note.len() > limits::TEXT_BYTES) {
-            let limit = limits::TEXT_BYTES;
-            return Err(Status::invalid_argument(format!(
-                "the note must say why the finding is accepted, in at most {limit} bytes"
-            )));
+        let author = super::author(&request, &request.get_ref().author);
+        let AcknowledgeRequest { id, note, withdraw, .. } = request.into_inner();
+        if !withdraw {
+            super::note(&note, "the finding is accepted")?;
         }
         let acknowledge = move |fleet: &Fleet| {
             let current = || {
@@ -116,7 +101,8 @@ impl FindingsService for Findings {
                     fleet.withdraw_acknowledgement(&earlier.finding)?;
                 }
             } else {
-                fleet.acknowledge(&Acknowledgement::of(&finding, note.trim(), Timestamp::now()))?;
+                let accepted = Acknowledgement::of(&finding, note.trim(), Timestamp::now());
+                fleet.acknowledge(&Acknowledgement { author, ..accepted })?;
             }
             Ok::<_, Status>(AcknowledgeResponse { finding: Some(current()?.into()) })
         };

@@ -2,32 +2,29 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use gpuvitals_model::RunRequest;
+use gpuvitals_model::{Blame, Body, Class, RunRequest, Verdict, health::Health};
 use gpuvitals_proto::v1::{self, RetestProgress, RetestRequest, RetestResponse, RunReply};
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::Status;
 
-use super::unknown_node;
-use crate::Fleet;
+use crate::{Fleet, FleetError, store::Position};
 
 const MOST_RUNS: u32 = 100;
+const REASON: &str = "an operator asked";
 
-pub(super) fn start(
+pub(super) async fn start(
     fleet: &Arc<Fleet>,
-    RetestRequest { nodes, all, runs, stacks, suite, cases }: RetestRequest,
-    retired: &BTreeSet<String>,
+    RetestRequest { nodes, all, runs, stacks, suite, cases, then_own_tests }: RetestRequest,
 ) -> Result<mpsc::Receiver<Result<RetestResponse, Status>>, Status> {
     if !(1..=MOST_RUNS).contains(&runs) {
         return Err(Status::invalid_argument(format!("ask for 1 to {MOST_RUNS} runs, not {runs}")));
     }
-    let reason = "an operator asked".into();
-    let request = v1::RunRequest { id: 0, runs, reason, stacks, suite, cases };
+    let request = v1::RunRequest { id: 0, runs, reason: REASON.into(), stacks, suite, cases };
     let request =
         RunRequest::try_from(request).map_err(|why| Status::invalid_argument(why.to_string()))?;
-    if let Some(unknown) = nodes.iter().find(|node| !fleet.replica.knows(node)) {
-        return Err(unknown_node(unknown));
-    }
-    let mut nodes = BTreeSet::from_iter(nodes);
+    let (retired, before) =
+        fleet.with(|fleet| Ok::<_, FleetError>((fleet.retired()?, fleet.head()?))).await?;
+    let mut nodes = BTreeSet::from_iter(fleet.resolve(&nodes)?);
     if all {
         let agents = fleet.agents.last_heard().into_iter().map(|(node, _)| node);
         nodes.extend(agents.filter(|node| !retired.contains(node)));
@@ -35,34 +32,45 @@ pub(super) fn start(
 
     let mut working = JoinSet::new();
     let ask = |node: String| match fleet.agents.ask(&node, request.clone()) {
-        Err(why) => {
-            RetestProgress { node, finished: true, runs: 0, obstacle: Some(why.to_string()) }
-        }
+        Err(why) => RetestProgress {
+            node,
+            finished: true,
+            obstacle: Some(why.to_string()),
+            ..Default::default()
+        },
         Ok(reply) => {
-            let name = node.clone();
-            working.spawn(async move { outcome(name, runs, reply.await.ok()) });
-            RetestProgress { node, finished: false, runs: 0, obstacle: None }
+            let (fleet, name) = (Arc::clone(fleet), node.clone());
+            working.spawn(async move {
+                let mut progress = outcome(name, runs, reply.await.ok());
+                if then_own_tests && progress.obstacle.is_none() {
+                    progress.obstacle =
+                        match fleet.agents.ask(&progress.node, RunRequest::full(1, REASON)) {
+                            Ok(reply) => outcome(String::new(), 1, reply.await.ok()).obstacle,
+                            Err(why) => Some(why.to_string()),
+                        };
+                }
+                progress
+            });
+            RetestProgress { node, ..Default::default() }
         }
     };
     let first = RetestResponse { nodes: nodes.into_iter().map(ask).collect() };
 
     let (updates, responses) = mpsc::channel(16);
     let fleet = Arc::clone(fleet);
+    // It goes on when the caller leaves, since the nodes' own tests may still be due.
     tokio::spawn(async move {
-        let report = async {
-            updates.send(Ok(first)).await?;
-            while let Some(Ok(progress)) = working.join_next().await {
-                updates.send(Ok(RetestResponse { nodes: vec![progress] })).await?;
+        updates.send(Ok(first)).await.ok();
+        while let Some(next) = working.join_next().await {
+            let others = std::iter::from_fn(|| working.try_join_next());
+            let finished = Vec::from_iter([next].into_iter().chain(others).flatten());
+            if !updates.is_closed() {
+                let judged = fleet.with(move |fleet| judge(fleet, finished, before)).await;
+                updates
+                    .send(judged.map(|nodes| RetestResponse { nodes }).map_err(Status::from))
+                    .await
+                    .ok();
             }
-            // A gate that is asked next must know of these runs.
-            match fleet.with(Fleet::refresh).await {
-                Ok(_) => Ok(()),
-                Err(error) => updates.send(Err(error.into())).await,
-            }
-        };
-        tokio::select! {
-            _ = report => {}
-            () = updates.closed() => {}
         }
     });
     Ok(responses)
@@ -76,5 +84,51 @@ fn outcome(node: String, asked: u32, reply: Option<RunReply>) -> RetestProgress 
         }
         Some(RunReply { runs, obstacle, .. }) => (runs, obstacle),
     };
-    RetestProgress { node, finished: true, runs, obstacle }
+    RetestProgress { node, finished: true, runs, obstacle, ..Default::default() }
+}
+
+/// By the runs that each has made since `before`, and by all else that stands against it. A gate that
+/// is asked next knows of those runs.
+fn judge(
+    fleet: &Fleet,
+    mut nodes: Vec<RetestProgress>,
+    before: Position,
+) -> Result<Vec<RetestProgress>, FleetError> {
+    let snapshot = fleet.refresh()?;
+    for progress in &mut nodes {
+        let mut runs = Vec::new();
+        fleet.each_record(&progress.node, before, |record| match record.body {
+            Body::Run(run) if !run.results.is_empty() => runs.push(run),
+            _ => {}
+        })?;
+        let status = fleet.node(&snapshot, &progress.node).map(|(status, _)| status);
+        let worst = status
+            .as_ref()
+            .and_then(|node| Some((node.health, node.explain(node.reasons.first()?))));
+        let fault =
+            worst.clone().filter(|(health, _)| *health == Health::Faulty).map(|(_, why)| why);
+        // Whoever is to blame, a GPU that computed wrong results has not passed.
+        let wrong = runs.iter().flat_map(|run| &run.results).find_map(|result| {
+            let failure = result.outcome.failure()?;
+            (failure.class == Class::WrongResult && failure.blame != Blame::Stack)
+                .then(|| format!("{} in {}", failure.class, result.case))
+        });
+        let (verdict, summary) = match fault.or(wrong) {
+            Some(reason) => (Verdict::Faulty, format!("Faulty: {reason}")),
+            None if runs.is_empty()
+                || (progress.obstacle.is_some() && Verdict::of(&runs, &[]) == Verdict::Healthy) =>
+            {
+                continue;
+            }
+            None => (Verdict::of(&runs, &[]), Verdict::explain(&runs, &[])),
+        };
+        let summary = match worst
+            .filter(|(health, _)| verdict == Verdict::Healthy && *health != Health::Healthy)
+        {
+            Some((health, why)) => format!("These tests passed, but it is {health}: {why}"),
+            None => summary,
+        };
+        (progress.verdict, progress.summary) = (Some(verdict.to_string()), Some(summary));
+    }
+    Ok(nodes)
 }

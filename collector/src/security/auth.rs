@@ -14,7 +14,10 @@ use tonic::{
     body::Body,
     codegen::{
         BoxFuture, Service,
-        http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header, request::Parts},
+        http::{
+            HeaderMap, HeaderValue, Request, Response, StatusCode, header, request::Parts,
+            uri::Authority,
+        },
     },
 };
 
@@ -25,7 +28,7 @@ use super::{
     listener::Peer,
     policy::{self, Requirement},
 };
-use crate::{lock, web};
+use crate::{lock, site::Site, web};
 
 /// So that strangers cannot flood the log.
 const WARN_EVERY: Duration = Duration::from_secs(1);
@@ -36,6 +39,7 @@ pub(crate) struct AuthService<S> {
     pub(super) port: Port,
     /// None when no credentials are asked for.
     pub(super) cache: Option<Arc<CredentialCache>>,
+    pub(super) site: Arc<Site>,
 }
 
 impl<S> Service<Request<Body>> for AuthService<S>
@@ -53,9 +57,12 @@ where
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         // It is the original that is ready, and not its clone.
         let spare = self.clone();
-        let Self { mut inner, port, cache } = std::mem::replace(self, spare);
+        let Self { mut inner, port, cache, site } = std::mem::replace(self, spare);
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
+            if let Some(refusal) = misdirected(&site, &head).filter(|_| port == Port::Http) {
+                return Ok(refusal);
+            }
             match identify(cache.as_deref(), port, &head).await {
                 Ok(caller) => {
                     caller.map(|caller| head.extensions.insert(caller));
@@ -68,6 +75,33 @@ where
             }
         })
     }
+}
+
+/// The answer to an HTTP request that was not meant for this port, or not for this collector.
+fn misdirected(site: &Site, request: &Parts) -> Option<Response<Body>> {
+    let header = |name| request.headers.get(name).map(HeaderValue::as_bytes);
+    if header(header::CONTENT_TYPE).is_some_and(|it| it.starts_with(b"application/grpc")) {
+        return Some(
+            Status::unavailable("this is its HTTP port; give its gRPC port, which is --listen")
+                .into_http(),
+        );
+    }
+    let named = header(header::HOST)
+        .map(Authority::try_from)
+        .or_else(|| request.uri.authority().cloned().map(Ok))?;
+    let is_open_to_all =
+        Port::Http.need(&request.method, request.uri.path()) == Requirement::Nothing;
+    if site.is_secured || is_open_to_all || named.is_ok_and(|it| site.answers_to(it.host())) {
+        return None;
+    }
+    let words = "this collector asks for no credentials, and so answers only to its own names; \
+                 add this one with --public-url or --tls-name";
+    let mut response = Response::new(Body::new(json!({ "error": words }).to_string()));
+    *response.status_mut() = StatusCode::FORBIDDEN;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Some(response)
 }
 
 /// Gives no caller for what is open to all.
@@ -118,14 +152,17 @@ fn error_response(port: Port, asked: &HeaderMap, refusal: AuthError) -> Response
     if port == Port::Grpc {
         return Status::from(refusal).into_http();
     }
+    let accepted = asked.get(header::ACCEPT).and_then(|types| types.to_str().ok());
+    let is_a_browser = accepted.is_some_and(|types| types.contains("text/html"));
     let code = match refusal {
+        // Only this makes a browser forget the password and ask for another.
+        AuthError::WrongRole { .. } if is_a_browser => StatusCode::UNAUTHORIZED,
         // A browser must not ask for a password that it would send in the clear.
         AuthError::PlainText | AuthError::WrongRole { .. } => StatusCode::FORBIDDEN,
         AuthError::Unchecked => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::UNAUTHORIZED,
     };
-    let accepted = asked.get(header::ACCEPT).and_then(|types| types.to_str().ok());
-    let (media_type, body) = match accepted.is_some_and(|types| types.contains("text/html")) {
+    let (media_type, body) = match is_a_browser {
         true => ("text/html; charset=utf-8", web::sign_in(&refusal.to_string())),
         false => ("application/json", json!({ "error": refusal.to_string() }).to_string()),
     };

@@ -31,7 +31,7 @@ use self::{
     authority::Authority, cache::CredentialCache, enrolment::Enrolments, listener::Connection,
     tls::Tls,
 };
-use crate::{Fleet, FleetError, StoreError};
+use crate::{Fleet, FleetError, StoreError, site::Site};
 
 /// Whether a collector uses TLS and asks for credentials.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,7 +73,7 @@ impl Default for Security {
 }
 
 impl Security {
-    fn applies(&self, addresses: &[SocketAddr]) -> bool {
+    pub(crate) fn applies(&self, addresses: &[SocketAddr]) -> bool {
         match self.protection {
             Protection::Always => true,
             Protection::Never => false,
@@ -169,8 +169,15 @@ impl AccessControl {
     pub(crate) fn auth<S>(
         &self,
         port: Port,
+        site: &Site,
     ) -> impl tower::Layer<S, Service = AuthService<S>> + Clone + use<S> {
         let cache = self.0.as_ref().map(|secured| Arc::clone(&secured.cache));
-        tower::layer::layer_fn(move |inner| AuthService { inner, port, cache: cache.clone() })
+        let site = Arc::new(site.clone());
+        tower::layer::layer_fn(move |inner| AuthService {
+            inner,
+            port,
+            cache: cache.clone(),
+            site: Arc::clone(&site),
+        })
     }
 }

@@ -43,11 +43,12 @@ pub(super) fn listed_call(path: &str) -> Option<Requirement> {
         ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _)
         | ("FindingsService", "ListFindings" | "GetFinding" | "ListRollouts" | "AskGate")
         | ("NodesService", "ListNodes" | "GetNode")
+        | ("HistoryService", "GetHistory" | "ListOutliers" | "GetReport")
         | ("TransferService", "Export")
         | ("CredentialsService", "GetAuthority") => Role::Read,
 
         ("FindingsService", "Acknowledge")
-        | ("NodesService", "Retest" | "Retire")
+        | ("NodesService", "Retest" | "Retire" | "Silence")
         | ("TransferService", "Import" | "UndoImport") => Role::Operate,
 
         ("CredentialsService", _) => Role::Admin,

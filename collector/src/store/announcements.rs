@@ -15,6 +15,9 @@ gpuvitals_model::words! {
         /// A withdrawn finding is no longer there to say that it was simulated.
         SimulatedSuspected,
         SimulatedConfirmed,
+        /// These two are of nodes.
+        Faulty,
+        Silent,
     }
 }
 

@@ -21,7 +21,7 @@ use std::{io, ops::ControlFlow, path::Path};
 pub use backup::back_up;
 pub use body::Damage;
 pub(crate) use body::Stored;
-use gpuvitals_model::{Origin, Record, finding::Acknowledgement};
+use gpuvitals_model::{Origin, Record, finding::Acknowledgement, history::Silence};
 use gpuvitals_proto::v1::PackedRecord;
 use jiff::Timestamp;
 pub use migration::{Migrated, migrate};
@@ -132,6 +132,10 @@ pub(crate) trait Store: announcements::Announcements + credentials::Credentials 
     fn acknowledge(&self, acknowledgement: &Acknowledgement) -> Result<()>;
     /// Says whether there was one.
     fn withdraw_acknowledgement(&self, finding: &str) -> Result<bool>;
+
+    /// All but the first `known`, in the order in which they were added.
+    fn silences(&self, known: usize) -> Result<Vec<Silence>>;
+    fn add_silence(&self, silence: &Silence) -> Result<()>;
 
     /// When each node's agent was last heard from.
     fn contacts(&self) -> Result<Vec<(String, Timestamp)>>;

@@ -18,7 +18,7 @@ use serde_json::json;
 use super::{
     error::HttpError,
     query::{self, Query},
-    selection::{self, Selection},
+    selection,
     summary::Summary,
 };
 use crate::{Fleet, Snapshot};
@@ -26,9 +26,15 @@ use crate::{Fleet, Snapshot};
 type Json = Result<String, HttpError>;
 
 pub(super) fn router() -> Router<Arc<Fleet>> {
-    let listing = |list: fn(&Fleet, &Snapshot, &Query) -> Json| {
+    // A misspelt filter must not list everything, nor a misspelt demand turn into a "go".
+    let listing = |list: fn(&Fleet, &Snapshot, &Query) -> Json, known: &[&'static str]| {
+        let known = known.to_vec();
         get(async move |State(fleet), uri: Uri| {
-            answer(fleet, move |fleet, snapshot| list(fleet, snapshot, &Query::of(&uri))).await
+            let query = Query::of(&uri);
+            answer(fleet, move |fleet, snapshot| {
+                query.only(&known).and_then(|()| list(fleet, snapshot, &query))
+            })
+            .await
         })
     };
     let named = |one: fn(&Fleet, &Snapshot, &str) -> Json| {
@@ -37,14 +43,23 @@ pub(super) fn router() -> Router<Arc<Fleet>> {
         })
     };
     Router::new()
-        .route("/v1/summary", listing(summary))
-        .route("/v1/findings", listing(findings))
+        .route("/v1/summary", listing(summary, &[]))
+        .route("/v1/findings", listing(findings, &["component", "gpu_model", "since"]))
         .route("/v1/findings/{id}", named(finding))
-        .route("/v1/upgrades", listing(upgrades))
-        .route("/v1/gate", listing(gate))
-        .route("/v1/nodes", listing(nodes))
+        .route("/v1/upgrades", listing(upgrades, &[]))
+        .route(
+            "/v1/gate",
+            listing(
+                gate,
+                &["component", "version", "gpu_model", "tolerance", "min_nodes", "nodes"],
+            ),
+        )
+        .route("/v1/history", listing(history, &["nodes", "case", "since", "until"]))
+        .route("/v1/outliers", listing(outliers, &["gpu_model", "case"]))
+        .route("/v1/report", listing(report, &["subject"]))
+        .route("/v1/nodes", listing(nodes, &[&selection::FILTERS[..], &["name"]].concat()))
         .route("/v1/nodes/{*name}", named(node))
-        .route("/v1/versions", listing(versions))
+        .route("/v1/versions", listing(versions, &[]))
         .fallback(async || respond(Err(HttpError::not_found("there is nothing at this path"))))
 }
 
@@ -72,8 +87,6 @@ fn upgrades(_: &Fleet, snapshot: &Snapshot, _: &Query) -> Json {
 }
 
 fn gate(_: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
-    // A misspelt demand must not turn into a "go".
-    query.only(&["component", "version", "gpu_model", "tolerance", "min_nodes", "nodes"])?;
     let question = GateQuery::try_from(AskGateRequest {
         component: query.get("component").unwrap_or_default().into(),
         version: query.get("version").unwrap_or_default().into(),
@@ -94,9 +107,23 @@ fn nodes(fleet: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
     if let Some(name) = query.get("name") {
         return node(fleet, snapshot, name);
     }
-    let selection = Selection::of(query, snapshot)?;
-    let nodes = fleet.nodes(snapshot).filter(|node| selection.admits(node)).collect();
-    dated(snapshot, Nodes { nodes })
+    dated(snapshot, Nodes { nodes: selection::nodes(fleet, snapshot, query)? })
+}
+
+fn history(fleet: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
+    dated(snapshot, fleet.history(snapshot, &query.history()?)?)
+}
+
+fn outliers(fleet: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
+    let gpus = fleet.outliers(snapshot, &query.outliers())?;
+    dated(snapshot, std::collections::BTreeMap::from([("gpus", &*gpus)]))
+}
+
+fn report(fleet: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
+    dated(
+        snapshot,
+        json!({ "markdown": fleet.report(snapshot, query.get("subject").unwrap_or_default())? }),
+    )
 }
 
 fn node(fleet: &Fleet, snapshot: &Snapshot, name: &str) -> Json {

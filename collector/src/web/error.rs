@@ -26,6 +26,10 @@ impl HttpError {
 
 impl From<FleetError> for HttpError {
     fn from(error: FleetError) -> Self {
-        Self::unavailable(error)
+        match error {
+            FleetError::Invalid(_) => Self::bad_request(error),
+            FleetError::NotFound(_) => Self::not_found(error),
+            _ => Self::unavailable(error),
+        }
     }
 }

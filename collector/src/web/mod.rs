@@ -17,7 +17,7 @@ use axum::{
     response::Response,
     routing::get,
 };
-pub(crate) use page::sign_in;
+pub(crate) use page::{links, sign_in};
 use tower_http::{CompressionLevel, compression::CompressionLayer};
 
 use crate::Fleet;

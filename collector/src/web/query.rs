@@ -4,12 +4,17 @@ use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 use axum::http::Uri;
 use gpuvitals_model::{
+    CaseName,
     finding::{Filter, Finding},
+    health::Health,
+    history::{HistoryQuery, OutlierQuery},
     node::{NodeHistory, NodeStatus},
 };
 
 use super::error::HttpError;
 use crate::{Fleet, Snapshot};
+
+const A_TIME: &str = "a time, as in 2026-03-02T14:00:00Z";
 
 /// Of a parameter that is given twice, the last counts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,7 +44,8 @@ impl Query {
         let Some(key) = self.0.keys().find(|key| !known.contains(&key.as_str())) else {
             return Ok(());
         };
-        let (key, known) = (quoted(key), known.join(", "));
+        let (key, known) =
+            (quoted(key), if known.is_empty() { "none".into() } else { known.join(", ") });
         Err(HttpError::bad_request(format!("there is no parameter {key}; there are {known}")))
     }
 
@@ -66,11 +72,31 @@ impl Query {
         format!("{path}?{query}")
     }
 
+    pub(super) fn health(&self) -> Result<Option<Health>, HttpError> {
+        self.parse("health", "healthy, untested, degraded, silent or faulty")
+    }
+
+    pub(super) fn history(&self) -> Result<HistoryQuery, HttpError> {
+        Ok(HistoryQuery {
+            nodes: self.get("nodes").unwrap_or_default().into(),
+            case: self.get("case").map(CaseName::new),
+            since: self.parse("since", A_TIME)?,
+            until: self.parse("until", A_TIME)?,
+        })
+    }
+
+    pub(super) fn outliers(&self) -> OutlierQuery {
+        OutlierQuery {
+            gpu_model: self.get("gpu_model").map(String::from),
+            case: self.get("case").map(CaseName::new),
+        }
+    }
+
     pub(super) fn finding_filter(&self) -> Result<Filter, HttpError> {
         Ok(Filter {
             component: self.get("component").map(String::from),
             gpu_model: self.get("gpu_model").map(String::from),
-            since: self.parse("since", "a time, as in 2026-03-02T14:00:00Z")?,
+            since: self.parse("since", A_TIME)?,
         })
     }
 }

@@ -5,7 +5,11 @@ use std::{
     collections::{BTreeMap, HashSet},
 };
 
-use gpuvitals_model::{health::Health, node::NodeStatus, version_matches};
+use gpuvitals_model::{
+    finding::{Finding, model_matches},
+    node::{NodeFilter, NodeStatus},
+    version_matches,
+};
 
 use super::{
     error::HttpError,
@@ -13,51 +17,70 @@ use super::{
 };
 use crate::{Fleet, Snapshot};
 
-/// A node must meet every condition that is given.
-pub(super) struct Selection<'a> {
-    snapshot: &'a Snapshot,
-    /// Part of its name, its rack or a GPU's UUID, in lower case.
-    search: Option<String>,
-    pub(super) health: Option<Health>,
-    /// Empty for nodes without one.
-    rack: Option<&'a str>,
-    runs: Option<(&'a str, &'a str)>,
-    named_by_finding: Option<HashSet<&'a String>>,
+pub(super) const FILTERS: [&str; 7] = ["q", "nodes", "health", "rack", "runs", "differ", "finding"];
+/// A few digits are in most UUIDs.
+const SHORTEST_UUID: usize = 8;
+
+/// Those that meet every condition that is given.
+pub(super) fn nodes(
+    fleet: &Fleet,
+    snapshot: &Snapshot,
+    query: &Query,
+) -> Result<Vec<NodeStatus>, HttpError> {
+    let filter = NodeFilter {
+        nodes: query.get("nodes").map(String::from),
+        health: query.health()?,
+        rack: query.get("rack").map(String::from),
+        runs: query.get("runs").map(String::from).into_iter().collect(),
+        differ: query.parse("differ", "true or false")?.unwrap_or(false),
+    };
+    let mut nodes = fleet.select(snapshot, &filter)?;
+    if let Some(id) = query.get("finding") {
+        let named = HashSet::<_>::from_iter(&query::finding(snapshot, id)?.nodes);
+        nodes.retain(|node| named.contains(&node.name));
+    }
+    if let Some(text) = query.get("q") {
+        let listed = fleet.resolve([&text.to_owned()]).unwrap_or_default();
+        let named = findings_like(snapshot, text).flat_map(|finding| &finding.nodes);
+        let (named, part) =
+            (HashSet::<_>::from_iter(named.chain(&listed)), text.trim().to_lowercase());
+        nodes.retain(|node| named.contains(&node.name) || mentions(snapshot, node, &part));
+    }
+    Ok(nodes)
 }
 
-impl<'a> Selection<'a> {
-    pub(super) fn of(query: &'a Query, snapshot: &'a Snapshot) -> Result<Self, HttpError> {
-        let runs = query.get("runs").map(|text| {
-            let malformed = "runs must be a component and a version, as in driver=580";
-            text.split_once('=').ok_or_else(|| HttpError::bad_request(malformed))
-        });
-        let finding = query.get("finding").map(|id| query::finding(snapshot, id)).transpose()?;
-        Ok(Self {
-            snapshot,
-            search: query.get("q").map(|text| text.trim().to_lowercase()),
-            health: query.parse("health", "healthy, untested, degraded, silent or faulty")?,
-            rack: query.get("rack"),
-            runs: runs.transpose()?,
-            named_by_finding: finding.map(|finding| finding.nodes.iter().collect()),
-        })
-    }
+/// By id, or by whole words of the summary, of which some must be more than a number.
+pub(super) fn findings_like<'a>(
+    snapshot: &'a Snapshot,
+    text: &str,
+) -> impl Iterator<Item = &'a Finding> {
+    let by_id = snapshot.analysis.finding(&text.trim().to_ascii_lowercase());
+    let has_words =
+        text.contains(char::is_alphabetic) && snapshot.health_state(text.trim()).is_none();
+    snapshot.analysis.findings().iter().filter(move |finding| {
+        by_id.is_some_and(|it| it.id == finding.id)
+            || (has_words && model_matches(&finding.summary, text))
+    })
+}
 
-    pub(super) fn admits(&self, node: &NodeStatus) -> bool {
-        let mentions = |part: &String| {
-            let uuids = node.gpus.iter().map(|gpu| &gpu.uuid);
-            let mut names = [&node.name].into_iter().chain(&node.rack).chain(uuids);
-            names.any(|name| name.to_lowercase().contains(part))
-        };
-        let runs = |(component, pattern): (&str, &str)| {
-            let mut running = self.snapshot.running(&node.name);
-            running.any(|(name, version)| name == component && version_matches(version, pattern))
-        };
-        self.health.is_none_or(|health| node.health == health)
-            && self.rack.is_none_or(|rack| rack_of(node) == rack)
-            && self.named_by_finding.as_ref().is_none_or(|named| named.contains(&node.name))
-            && self.runs.is_none_or(runs)
-            && self.search.as_ref().is_none_or(mentions)
-    }
+/// `part` is in lower case. A version may have its component before it.
+fn mentions(snapshot: &Snapshot, node: &NodeStatus, part: &str) -> bool {
+    let holds = |text: &String| text.to_lowercase().contains(part);
+    let (component, version) =
+        part.split_once([' ', '=']).map_or((None, part), |(name, it)| (Some(name), it.trim()));
+    let mut running = snapshot.running(&node.name);
+    let is_a_model = part.contains(char::is_alphabetic);
+    [&node.name].into_iter().chain(&node.rack).any(holds)
+        || running.any(|(name, it)| {
+            component.is_none_or(|asked| asked == name)
+                && version_matches(&it.to_lowercase(), version)
+        })
+        || (part.len() >= SHORTEST_UUID && node.gpus.iter().any(|gpu| holds(&gpu.uuid)))
+        || (is_a_model
+            && node
+                .gpus
+                .chunk_by(|a, b| a.model == b.model)
+                .any(|it| model_matches(&it[0].model, part)))
 }
 
 pub(super) fn rack_of(node: &NodeStatus) -> &str {

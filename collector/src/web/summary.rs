@@ -4,15 +4,18 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use gpuvitals_model::{
-    finding::{Finding, Kind},
+    finding::{Finding, Kind, Standing},
     health::Health,
     node::NodeStatus,
     rollout::{Rollout, Verdict},
-    text::count,
+    text::{count, span},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use strum::VariantArray;
+
+/// An older pass is no evidence of how a node is today.
+const STALE_AFTER: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 gpuvitals_model::words! {
     /// Ordered from best to worst.
@@ -59,9 +62,28 @@ impl Summary {
     pub(super) fn of(nodes: &[NodeStatus], findings: &[Finding], rollouts: &[Rollout]) -> Self {
         let health = HealthCounts::of(nodes);
         let mut complaints = complaints(&health, findings, rollouts);
+        // By the clock, also for imported history.
+        let ages = nodes
+            .iter()
+            .filter_map(|node| Some(Timestamp::now().duration_since(node.stalest_test?)));
+        let stale = Vec::from_iter(ages.filter(|age| *age > STALE_AFTER));
+        complaints.extend(stale.iter().min().map(|&least| {
+            (
+                State::Unproven,
+                format!("{} went untested for {} or more", count(stale.len(), "node"), span(least)),
+            )
+        }));
+        let accepted = findings
+            .iter()
+            .filter(|it| it.acknowledged.is_some() && it.status != Standing::Recovered)
+            .count();
         complaints.sort_by_key(|(state, _)| Reverse(*state));
         let (state, headline) = match &complaints[..] {
             [] if nodes.is_empty() => (State::Unproven, "No node has reported yet".into()),
+            [] if accepted > 0 => (
+                State::Fine,
+                format!("Nothing is wrong, apart from {}", count(accepted, "accepted finding")),
+            ),
             [] => (State::Fine, "Nothing is wrong".into()),
             [(State::Unproven, words), ..] => {
                 (State::Unproven, format!("No fault is known, but {words}"))
@@ -117,10 +139,7 @@ fn complaints(
 
 #[cfg(test)]
 mod tests {
-    use gpuvitals_model::{
-        finding::{Cause, Standing},
-        health::Action,
-    };
+    use gpuvitals_model::{finding::Cause, health::Action};
 
     use super::*;
 
@@ -139,6 +158,9 @@ mod tests {
             simulated: false,
             versions: Default::default(),
             gpus: Vec::new(),
+            silenced_until: None,
+            silence_note: None,
+            differences: Vec::new(),
         };
         let nodes = Vec::from_iter(healths.iter().map(node));
         let finding = |&(kind, status)| Finding::new("id", Cause::Unknown, kind, status);

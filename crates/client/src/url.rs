@@ -131,8 +131,9 @@ pub fn ping_period() -> Duration {
 
 /// Says in one line why a call to the collector at `url` failed.
 pub fn explain(url: &CollectorUrl, status: &Status) -> String {
-    // tonic reports a web server's 404 page as an internal error, so check the message.
-    let is_a_page = status.code() == Code::Internal && status.message().contains("status: 404");
+    // tonic reports a web server's page as an internal error, so check the message.
+    let is_a_page =
+        status.code() == Code::Internal && status.message().contains("invalid compression flag");
     match (status.source(), if is_a_page { Code::Unimplemented } else { status.code() }) {
         (Some(source), _) => format!(
             "no answer from the collector at {url}: {}; check that it runs, and that this is its \

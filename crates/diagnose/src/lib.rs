@@ -1,13 +1,14 @@
 //! From a pasted error or a log to its likely causes.
 //!
 //! `read` notes what the text says, `infer` works out what that implies, and `rank` applies the
-//! rules of `tables/` to both, falling back on `wording` for messages that no rule knows. `trial` and
-//! `fleet` then add what this machine and the fleet can tell.
+//! rules of `tables/` to both, falling back on `wording` for messages that no rule knows. `trial`,
+//! `fleet` and `nodes` then add what this machine and the fleet can tell.
 
 mod cases;
 mod facts;
 mod fleet;
 mod infer;
+mod nodes;
 mod origin;
 mod phrase;
 mod rank;
@@ -23,6 +24,7 @@ use std::io::Read;
 use facts::{Fact, Facts, MOST_HOSTS, Quote};
 pub use fleet::FleetNews;
 use gpuvitals_model::{Case, Class, Versions};
+pub use nodes::NodeNews;
 pub use origin::LoggedTime;
 pub use read::InputError;
 use serde::Serialize;
@@ -42,6 +44,8 @@ pub struct Diagnosis {
     pub trials: Vec<Trial>,
     /// None unless a collector was asked.
     pub fleet: Option<FleetNews>,
+    /// None unless a collector knows some of the input's hosts.
+    pub nodes: Option<NodeNews>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -109,6 +113,7 @@ impl Diagnosis {
             facts,
             trials: Vec::new(),
             fleet: None,
+            nodes: None,
         })
     }
 

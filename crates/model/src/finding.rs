@@ -200,6 +200,9 @@ pub struct Acknowledgement {
     /// The finding's id.
     pub finding: String,
     pub note: String,
+    /// Empty where it is not known.
+    #[serde(default)]
+    pub author: String,
     pub time: Timestamp,
     pub cause: Cause,
     pub cases: Vec<CaseName>,
@@ -212,11 +215,21 @@ impl Acknowledgement {
         Self {
             finding: finding.id.clone(),
             note: note.into(),
+            author: String::new(),
             time,
             cause: finding.cause,
             cases: finding.cases.clone(),
             events: finding.events.clone(),
             effect_pct: finding.effect_pct,
+        }
+    }
+
+    /// The note, and who wrote it.
+    pub fn signed(&self) -> String {
+        if self.author.is_empty() {
+            self.note.clone()
+        } else {
+            format!("{} ({})", self.note, self.author)
         }
     }
 

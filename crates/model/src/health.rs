@@ -40,6 +40,9 @@ pub struct HealthReport {
     /// Corrected errors alone do not cause a new report, so their count may lag.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Gpu>,
+    /// When the machine last started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booted: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

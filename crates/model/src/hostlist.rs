@@ -1,6 +1,6 @@
 //! Slurm's notation for a set of nodes, as in `gpu[04-07,12],login1`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The most nodes that one list may name.
 pub const MOST_NODES: usize = 100_000;
@@ -31,6 +31,53 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
         nodes.extend(names);
     }
     if nodes.is_empty() { Err(HostlistError::Empty) } else { Ok(Vec::from_iter(nodes)) }
+}
+
+/// The list that names these nodes. Each name's last number is folded, as Slurm does it.
+pub fn fold(nodes: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let nodes = Vec::from_iter(nodes);
+    let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+    for name in nodes.iter().map(AsRef::as_ref) {
+        let end = name.trim_end_matches(|c: char| !c.is_ascii_digit()).len();
+        let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
+        match name[start..end].parse::<u32>() {
+            Ok(number) if end - start <= 20 => {
+                let around = (&name[..start], Some(&name[end..]));
+                groups.entry(around).or_default().insert((end - start, u64::from(number)));
+            }
+            _ => _ = groups.entry((name, None)).or_default(),
+        }
+    }
+    let terms = groups.into_iter().map(|((before, after), numbers)| {
+        // Each is the width of its first number, that number and its last.
+        let mut ranges: Vec<(usize, u64, u64)> = Vec::new();
+        for &(digits, number) in &numbers {
+            match ranges.last_mut() {
+                Some((width, _, last))
+                    if *last + 1 == number && digits == number.to_string().len().max(*width) =>
+                {
+                    *last = number;
+                }
+                _ => ranges.push((digits, number, number)),
+            }
+        }
+        let ranges = ranges.into_iter().map(|(width, first, last)| match last - first {
+            0 => format!("{first:0width$}"),
+            _ => format!("{first:0width$}-{last:0width$}"),
+        });
+        let (ranges, after) = (Vec::from_iter(ranges).join(","), after.unwrap_or_default());
+        if numbers.len() > 1 {
+            format!("{before}[{ranges}]{after}")
+        } else {
+            format!("{before}{ranges}{after}")
+        }
+    });
+    Vec::from_iter(terms).join(",")
+}
+
+/// Whether a list can name it.
+pub fn is_plain(name: &str) -> bool {
+    !name.contains(|c: char| "[],\u{feff}".contains(c) || c.is_whitespace() || c.is_control())
 }
 
 fn expand_term(mut term: &str, room: usize) -> Result<Vec<String>, HostlistError> {
@@ -91,6 +138,15 @@ mod tests {
     }
 
     #[test]
+    fn lists_fold_as_slurm_folds_them() {
+        for list in
+            ["gpu[04-07,12],login1", "n[8-11]", "n[1,01-02]", "head,r1n[1-2].site,r2n1.site"]
+        {
+            assert_eq!(fold(expand(list).unwrap()), list);
+        }
+    }
+
+    #[test]
     fn a_bad_list_is_refused_with_its_cause() {
         for (list, error) in [
             (" ,", HostlistError::Empty),
@@ -108,6 +164,13 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_is_folded_expands_to_the_same_nodes(
+            nodes in prop::collection::btree_set("[aé]?[019]{0,3}[a-]?[01]{1,2}b?|9{10,22}", 1..40),
+        ) {
+            prop_assert_eq!(expand(&fold(&nodes)), Ok(Vec::from_iter(nodes)));
+        }
 
         #[test]
         fn what_expands_does_so_to_plain_names(list in r"[ab12\[\], -]{0,16}") {

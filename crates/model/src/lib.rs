@@ -5,6 +5,7 @@ mod class;
 pub mod device;
 pub mod finding;
 pub mod health;
+pub mod history;
 pub mod hostlist;
 pub mod knowledge;
 pub mod node;

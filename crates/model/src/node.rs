@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     EventKind, Versions,
     health::{Action, Health},
+    text::gpu_label,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -29,6 +30,42 @@ pub struct NodeStatus {
     /// The node-wide components.
     pub versions: Versions,
     pub gpus: Vec<GpuStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silenced_until: Option<Timestamp>,
+    /// The note of that silence, and who wrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silence_note: Option<String>,
+    /// From the rest of its kind, if that was asked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
+}
+
+impl NodeStatus {
+    /// One of its reasons, after the GPU that it is about.
+    pub fn explain(&self, reason: &Reason) -> String {
+        let gpu = reason.gpu.as_ref().map_or_else(String::new, |uuid| self.gpu_label(uuid) + ": ");
+        gpu + &reason.message
+    }
+
+    /// The name of one of its GPUs.
+    pub fn gpu_label(&self, uuid: &str) -> String {
+        let gpu = self.gpus.iter().find(|gpu| gpu.uuid == uuid);
+        gpu_label(uuid, gpu.and_then(|it| it.index), gpu.and_then(|it| it.pci_address.as_deref()))
+    }
+}
+
+/// A node must meet every condition that is given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeFilter {
+    /// A node's name, or a hostlist.
+    pub nodes: Option<String>,
+    pub health: Option<Health>,
+    /// Empty for nodes without one.
+    pub rack: Option<String>,
+    /// `COMPONENT=VERSION` for any release of the version, or with `==` for just that.
+    pub runs: Vec<String>,
+    /// It runs a version that most nodes with its GPUs do not.
+    pub differ: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -46,6 +83,9 @@ pub struct Reason {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct GpuStatus {
     pub uuid: String,
+    /// As `nvidia-smi` numbers it.
+    pub index: Option<u32>,
+    pub pci_address: Option<String>,
     pub model: String,
     pub health: Health,
     /// When a case last passed or failed on it.

@@ -33,6 +33,54 @@ pub fn short_uuid(uuid: &str) -> &str {
     uuid.get(..12).filter(|_| uuid.len() == 40).unwrap_or(uuid)
 }
 
+/// As in `GPU 3 (0000:4c:00.0)`, or with as much of that as is known.
+pub fn gpu_label(uuid: &str, index: Option<u32>, pci_address: Option<&str>) -> String {
+    let name = index.filter(|_| !uuid.starts_with("MIG-")).map(|index| format!("GPU {index}"));
+    let name = name.unwrap_or_else(|| short_uuid(uuid).into());
+    pci_address.map_or(name.clone(), |address| format!("{name} ({address})"))
+}
+
+/// As one word of a shell's command. Names come from nodes, and commands get pasted.
+pub fn shell_word(word: &str) -> String {
+    let plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:=/".contains(c));
+    if plain && !word.is_empty() {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Gives `flags`, which say where the fleet is, to each command in `text` that asks about it.
+pub fn with_access<'t>(text: &'t str, flags: &str) -> Cow<'t, str> {
+    const ASKING: [&str; 11] = [
+        "acknowledge",
+        "gate",
+        "history",
+        "nodes",
+        "outliers",
+        "regressions",
+        "report",
+        "retest",
+        "retire",
+        "silence",
+        "upgrades",
+    ];
+    if flags.is_empty() {
+        return text.into();
+    }
+    let mut pieces = text.split("gpuvitals ");
+    let mut whole = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (name, rest) =
+            piece.split_at(piece.find(|c: char| !c.is_alphabetic()).unwrap_or(piece.len()));
+        // Only a running collector can reach agents.
+        let takes_them = ASKING.contains(&name) && !(name == "retest" && flags.starts_with("--db"));
+        whole.extend(["gpuvitals ", name]);
+        whole.extend(if takes_them { [" ", flags, rest] } else { ["", "", rest] });
+    }
+    whole.into()
+}
+
 /// A size in the largest binary unit that it fills.
 pub fn bytes(size: u64) -> String {
     match size {

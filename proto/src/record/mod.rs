@@ -91,11 +91,12 @@ impl TryFrom<v1::GpuEvent> for GpuEvent {
 }
 
 impl From<&HealthReport> for v1::HealthReport {
-    fn from(HealthReport { versions, concerns, gpus }: &HealthReport) -> Self {
+    fn from(HealthReport { versions, concerns, gpus, booted }: &HealthReport) -> Self {
         Self {
             versions: versions.clone(),
             concerns: concerns.iter().map(Into::into).collect(),
             gpus: gpus.iter().map(Into::into).collect(),
+            booted: booted.map(Into::into),
         }
     }
 }
@@ -108,6 +109,7 @@ impl TryFrom<v1::HealthReport> for HealthReport {
             versions: field::versions(report.versions)?,
             concerns: field::list("concerns", report.concerns)?,
             gpus: field::list("GPUs", report.gpus)?,
+            booted: report.booted.map(TryInto::try_into).transpose()?,
         })
     }
 }

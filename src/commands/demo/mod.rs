@@ -82,6 +82,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
         allow_simulated: true,
         security: Security::default(),
         export: Export { otlp, webhook: None },
+        public_url: None,
     };
     tokio::runtime::Runtime::new()?.block_on(async {
         let stop = daemon::stop_signal()?;

@@ -1,37 +1,81 @@
 //! The body of a call: a message that Slack shows as it is, with the finding beside it for
 //! programs. Slack ignores the fields that it does not know.
 
-use gpuvitals_model::{finding::Finding, text::printable};
+use gpuvitals_model::{
+    finding::Finding,
+    hostlist,
+    text::{count, printable, with_access},
+};
 use serde_json::{Value, json};
 
-use super::notification::{Event, Notification};
+use super::{
+    nodes::{NodeEvent, NodeNews},
+    notification::{Event, Notification},
+};
+use crate::{site::Site, web::links};
 
 /// Three such lines fit the 3,000 characters that Slack allows a block.
 const LINE_BYTES: usize = 900;
 /// Of a finding's nodes and cases.
 const LISTED: usize = 100;
 
-pub(super) fn message(event: Event, news: &Notification<'_>) -> Value {
-    let text = Vec::from_iter(lines(event, news).iter().map(|line| inert(line))).join("\n");
+pub(super) fn message(event: Event, news: &Notification<'_>, site: &Site) -> Value {
+    let lines =
+        lines(event, news).into_iter().map(|line| with_access(&line, &site.flags).into_owned());
+    let link = if news.finding.is_some() { links::finding(news.id) } else { "findings".into() };
     let finding = news.finding.map(|finding| {
         let mut brief = Finding { evidence: None, ..finding.clone() };
         brief.nodes.truncate(LISTED);
         brief.cases.truncate(LISTED);
         brief
     });
-    json!({
-        "text": text,
-        "mrkdwn": false,
-        "unfurl_links": false,
-        "unfurl_media": false,
-        "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}}],
+    let fields = json!({
         "event": event,
         "id": news.id,
         "replaces": news.replaces,
         "simulated": news.simulated,
         "node_count": news.finding.map(|finding| finding.nodes.len()),
         "finding": finding,
-    })
+    });
+    for_people(fields, lines, format!("{}{link}", site.page))
+}
+
+pub(super) fn node_message(
+    NodeNews { event, nodes, example, simulated }: &NodeNews,
+    page: &str,
+) -> Value {
+    let (state, list) = match event {
+        NodeEvent::NodesFaulty => ("faulty", links::nodes("health", "faulty")),
+        NodeEvent::NodesSilent => ("silent", links::nodes("health", "silent")),
+        NodeEvent::NodesCleared => ("no longer faulty or silent", "nodes".into()),
+    };
+    let (label, verb) =
+        (if *simulated { "[SIMULATED] " } else { "" }, if nodes.len() == 1 { "is" } else { "are" });
+    let heading =
+        format!("{label}{} {verb} {state}: {}", count(nodes.len(), "node"), hostlist::fold(nodes));
+    let link = if let [node] = &nodes[..] { links::node(node) } else { list };
+    let fields = json!({
+        "event": event,
+        "id": event,
+        "replaces": [],
+        "simulated": simulated,
+        "node_count": nodes.len(),
+        "nodes": nodes[..nodes.len().min(LISTED)],
+        "finding": null,
+    });
+    for_people(fields, [heading].into_iter().chain(example.clone()), format!("{page}{link}"))
+}
+
+/// Adds the text. Only the link is markup, and what nodes gave of it is percent-encoded.
+fn for_people(mut body: Value, lines: impl Iterator<Item = String>, url: String) -> Value {
+    let text = Vec::from_iter(lines.map(|line| inert(&line))).join("\n");
+    body["blocks"] = json!([
+        {"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}},
+        {"type": "context", "elements": [{"type": "mrkdwn", "text": format!("<{url}>"), "verbatim": true}]},
+    ]);
+    (body["text"], body["url"]) = (format!("{text}\n{url}").into(), url.into());
+    ["mrkdwn", "unfurl_links", "unfurl_media"].into_iter().for_each(|key| body[key] = false.into());
+    body
 }
 
 fn lines(
@@ -79,7 +123,11 @@ mod tests {
                     [Finding { simulated, ..Finding::new("f", Cause::Node, Kind::Slower, status) }];
                 let (id, said) = news(&findings, |_| None, &BTreeMap::new())[0].changes().remove(0);
                 let announced = BTreeMap::from([(id, said.unwrap())]);
-                let body = message(Event::Withdrawn, &news(&[], |_| None, &announced)[0]);
+                let body = message(
+                    Event::Withdrawn,
+                    &news(&[], |_| None, &announced)[0],
+                    &Site::default(),
+                );
                 assert!(body["text"].as_str().unwrap().starts_with(start), "{body}");
                 assert_eq!(body["simulated"], simulated);
             }
@@ -95,8 +143,12 @@ mod tests {
             simulated: true,
             ..Finding::new("f1", Cause::Node, Kind::Slower, Standing::Suspected)
         }];
-        let body = message(Event::Opened, &news(&findings, |_| None, &BTreeMap::new())[0]);
-        let text = body["text"].as_str().unwrap();
+        let body = message(
+            Event::Opened,
+            &news(&findings, |_| None, &BTreeMap::new())[0],
+            &Site::default(),
+        );
+        let text = body["text"].as_str().unwrap().strip_suffix("\nfindings/f1").unwrap();
         let start = r"[SIMULATED] New finding, suspected: node &lt;!channel&gt;\nRecovered &amp; ";
         assert!(text.starts_with(start) && text.ends_with("regressions f1"), "{text}");
         assert!(!text.contains(['<', '>']) && text.lines().count() == 3 && text.len() < 3000);

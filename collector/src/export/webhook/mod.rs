@@ -1,4 +1,4 @@
-//! Calls a webhook when a finding opens, is confirmed or recovers.
+//! Calls a webhook when a finding opens, is confirmed or recovers, and when nodes turn faulty or silent.
 //!
 //! There is no queue. The store holds what was last said of each finding, and whatever differs
 //! from that is due, so neither an outage nor a restart loses or repeats anything. Of collectors
@@ -7,6 +7,7 @@
 
 mod delays;
 mod message;
+mod nodes;
 mod notification;
 mod url;
 
@@ -17,6 +18,7 @@ use std::{
 };
 
 use gpuvitals_client::root_cause;
+use gpuvitals_model::{health::Health, node::NodeStatus};
 use gpuvitals_telemetry::{Tls, http_client};
 use reqwest::{StatusCode, header};
 use serde_json::Value;
@@ -27,11 +29,13 @@ pub use url::{WebhookError, WebhookUrl};
 
 use self::{
     delays::{Delays, LONGEST_REST},
-    message::message,
+    message::{message, node_message},
+    nodes::{Gathering, NodeNews},
     notification::Notification,
 };
 use crate::{
     Fleet, FleetError, Snapshot,
+    export::nodes::Acknowledged,
     store::{
         StoreError,
         announcements::{Announced, Announcements, Speaker},
@@ -52,6 +56,7 @@ pub(super) struct Webhook {
     client: reqwest::Client,
     speaker: Speaker,
     delays: Delays,
+    gathering: Gathering,
     /// Said, and not yet in the store.
     unnoted: Vec<(String, Option<Announced>)>,
 }
@@ -69,8 +74,8 @@ enum DeliveryError {
 impl Webhook {
     pub(super) fn new(url: WebhookUrl) -> Result<Self, WebhookError> {
         let client = http_client(&Tls::default(), CALL_TIMEOUT)?;
-        let (delays, unnoted) = Default::default();
-        Ok(Self { url, client, speaker: Speaker::random(), delays, unnoted })
+        let (delays, gathering, unnoted) = Default::default();
+        Ok(Self { url, client, speaker: Speaker::random(), delays, gathering, unnoted })
     }
 
     /// A call that is under way at `stop` is finished and noted first.
@@ -96,14 +101,17 @@ impl Webhook {
     ) -> Result<(), DeliveryError> {
         self.note(fleet).await?;
         let Some(snapshot) = fleet.latest() else { return Ok(()) };
-        let announced = with_store(fleet, |store| store.announced()).await?;
-        let is_quiet = self.due(&snapshot, &announced).is_empty();
+        let mut announced = with_store(fleet, |store| store.announced()).await?;
+        let of_nodes = nodes::take_announced(&mut announced);
+        let look = || node_news(fleet, &snapshot, &of_nodes).iter().map(|it| it.nodes.len()).sum();
+        let tells_of_nodes = self.gathering.is_due(Instant::now(), look);
+        let is_quiet = self.due(&snapshot, &announced).is_empty() && !tells_of_nodes;
         drop(snapshot);
         let (speaker, asked) = (self.speaker, Instant::now());
         if is_quiet || !with_store(fleet, move |store| store.take_floor(speaker, TERM)).await? {
             return Ok(());
         }
-        let spoken = self.speak(fleet, asked + LAST_CALL, stop).await;
+        let spoken = self.speak(fleet, tells_of_nodes, asked + LAST_CALL, stop).await;
         if self.unnoted.is_empty() {
             with_store(fleet, move |store| store.take_floor(speaker, Duration::ZERO)).await?;
         }
@@ -113,20 +121,29 @@ impl Webhook {
     async fn speak(
         &mut self,
         fleet: &Arc<Fleet>,
+        tells_of_nodes: bool,
         until: Instant,
         stop: &CancellationToken,
     ) -> Result<(), DeliveryError> {
         // The last speaker may have known more than our last analysis did.
         let snapshot = fleet.with(Fleet::refresh).await?;
-        let announced = with_store(fleet, |store| store.announced()).await?;
+        let mut announced = with_store(fleet, |store| store.announced()).await?;
+        let (of_nodes, page) = (nodes::take_announced(&mut announced), &fleet.site.page);
         let mut calls = Vec::new();
+        for news in
+            tells_of_nodes.then(|| node_news(fleet, &snapshot, &of_nodes)).into_iter().flatten()
+        {
+            calls.push((news.event.to_string(), node_message(&news, page), news.changes()));
+        }
         for news in self.due(&snapshot, &announced) {
             match news.event {
                 None => self.unnoted.extend(news.changes()),
                 Some(_) if calls.len() == CALLS_A_TERM => {}
-                Some(event) => {
-                    calls.push((news.id.to_owned(), message(event, &news), news.changes()))
-                }
+                Some(event) => calls.push((
+                    news.id.to_owned(),
+                    message(event, &news, &fleet.site),
+                    news.changes(),
+                )),
             }
         }
         drop(snapshot);
@@ -143,9 +160,7 @@ impl Webhook {
                 Ok(()) => self.unnoted.extend(changes),
                 Err(error) if error.is_the_messages() => {
                     let rest = self.delays.refuse(&id, Instant::now()).as_secs();
-                    tracing::warn!(
-                        "the webhook is told of finding {id} again in {rest} s: {error}"
-                    );
+                    tracing::warn!("the webhook is told of {id} again in {rest} s: {error}");
                 }
                 Err(error) => return Err(error),
             }
@@ -156,10 +171,12 @@ impl Webhook {
 
     fn due<'a>(
         &mut self,
-        Snapshot { analysis, .. }: &'a Snapshot,
+        snapshot @ Snapshot { analysis, .. }: &'a Snapshot,
         announced: &'a BTreeMap<String, Announced>,
     ) -> Vec<Notification<'a>> {
-        let news = notification::news(analysis.findings(), |id| analysis.finding(id), announced);
+        let mut news =
+            notification::news(analysis.findings(), |id| analysis.finding(id), announced);
+        news.retain(|it| it.finding.is_none_or(|finding| !snapshot.silences().mute(finding)));
         self.delays.due(news, Instant::now())
     }
 
@@ -188,6 +205,23 @@ impl Webhook {
         }
         Ok(())
     }
+}
+
+fn node_news(
+    fleet: &Fleet,
+    snapshot: &Snapshot,
+    announced: &BTreeMap<String, Announced>,
+) -> Vec<NodeNews> {
+    let acknowledged = Acknowledged::of(snapshot);
+    let weighed = |node: NodeStatus| {
+        if node.health < Health::Silent {
+            let is_muted = node.silenced_until.is_some();
+            return (node, is_muted);
+        }
+        let is_muted = acknowledged.alarm(&node).is_none_or(|it| it.health < node.health);
+        (fleet.node(snapshot, &node.name).map_or(node, |(with_gpus, _)| with_gpus), is_muted)
+    };
+    nodes::news(fleet.nodes_in_brief(snapshot).map(weighed), announced)
 }
 
 impl DeliveryError {

@@ -66,6 +66,7 @@ impl Postgres {
 
         let acknowledgements = source.acknowledgements()?;
         acknowledgements.iter().try_for_each(|it| acknowledge(db, it))?;
+        source.silences(0)?.iter().try_for_each(|it| super::add_silence(db, it))?;
         let announced = source.announced()?.into_iter().map(|(id, state)| (id, Some(state)));
         announcements::note(db, &Vec::from_iter(announced))?;
         source.authority()?.map(|keys| credentials::found_authority(db, &keys)).transpose()?;

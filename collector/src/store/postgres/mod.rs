@@ -22,7 +22,7 @@ mod write;
 
 use std::{ops::ControlFlow, time::SystemTime};
 
-use gpuvitals_model::finding::Acknowledgement;
+use gpuvitals_model::{finding::Acknowledgement, history::Silence};
 use jiff::Timestamp;
 
 use self::{
@@ -162,6 +162,20 @@ impl Store for Postgres {
         Ok(self.pool.get()?.execute(sql, &[&Text(finding)])? > 0)
     }
 
+    fn silences(&self, known: usize) -> Result<Vec<Silence>> {
+        let sql = "SELECT json FROM silences WHERE number >= $1 ORDER BY number";
+        let rows = self.pool.get()?.rows(sql, &[&(known as i64)])?;
+        rows.iter().map(|row| Ok(serde_json::from_str(row.try_get(0)?)?)).collect()
+    }
+
+    fn add_silence(&self, silence: &Silence) -> Result<()> {
+        let db = &mut *self.pool.get()?;
+        db.begin()?;
+        db.script("LOCK TABLE silences IN EXCLUSIVE MODE")?;
+        add_silence(db, silence)?;
+        db.commit()
+    }
+
     fn contacts(&self) -> Result<Vec<(String, Timestamp)>> {
         let presences = self.membership(Default::default())?.presences.into_iter();
         Ok(presences.map(|presence| (presence.node, presence.contact.heard)).collect())
@@ -195,6 +209,11 @@ fn save_checkpoints(db: &mut Connection, format: u32, saved: &[(String, Vec<u8>)
     let sql = "INSERT INTO checkpoints SELECT * FROM unnest($1::checkpoints[]) ORDER BY node
                ON CONFLICT (node) DO UPDATE SET format = excluded.format, body = excluded.body";
     db.execute(sql, &[&rows]).map(drop)
+}
+
+fn add_silence(db: &mut Connection, silence: &Silence) -> Result<()> {
+    let sql = "INSERT INTO silences SELECT count(*), $1 FROM silences";
+    db.execute(sql, &[&serde_json::to_string(silence)?]).map(drop)
 }
 
 fn acknowledge(db: &mut Connection, acknowledgement: &Acknowledgement) -> Result<()> {

@@ -33,3 +33,9 @@ BEGIN
     UPDATE fleet SET head = head + cardinality(rewritten);
     INSERT INTO imports SELECT import WHERE import IS NOT NULL ON CONFLICT DO NOTHING;
 END $$;
+
+-- Every silence and every end of one, numbered from 0 without gaps.
+CREATE TABLE silences (
+    number bigint PRIMARY KEY,
+    json text NOT NULL
+);

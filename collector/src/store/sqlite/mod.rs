@@ -17,7 +17,7 @@ use std::{
 };
 
 pub(super) use backup::Backup;
-use gpuvitals_model::finding::Acknowledgement;
+use gpuvitals_model::{finding::Acknowledgement, history::Silence};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 pub(super) use scan::Found;
@@ -220,6 +220,22 @@ impl Store for Sqlite {
     fn withdraw_acknowledgement(&self, finding: &str) -> Result<bool> {
         let sql = "DELETE FROM acknowledgements WHERE finding = ?1";
         self.write(|write| Ok(write.connection().execute(sql, [finding])? > 0))
+    }
+
+    fn silences(&self, known: usize) -> Result<Vec<Silence>> {
+        self.read(|reader| {
+            let sql = "SELECT json FROM silences WHERE number >= ?1 ORDER BY number";
+            let parse = |row: &Row<'_>| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?);
+            reader.prepare_cached(sql)?.query_and_then([known as i64], parse)?.collect()
+        })
+    }
+
+    fn add_silence(&self, silence: &Silence) -> Result<()> {
+        let (sql, json) = (
+            "INSERT INTO silences SELECT count(*), ?1 FROM silences",
+            serde_json::to_string(silence)?,
+        );
+        self.write(|write| Ok(write.connection().execute(sql, [&json]).map(drop)?))
     }
 
     fn contacts(&self) -> Result<Vec<(String, Timestamp)>> {

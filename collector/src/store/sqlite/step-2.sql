@@ -8,3 +8,9 @@ CREATE TABLE rewrites (
     node INTEGER PRIMARY KEY,
     position INTEGER NOT NULL
 ) STRICT;
+
+-- Every silence and every end of one, numbered from 0 without gaps.
+CREATE TABLE silences (
+    number INTEGER PRIMARY KEY,
+    json TEXT NOT NULL
+) STRICT;

@@ -35,7 +35,7 @@ pub(super) fn page(context: &PageContext<'_>, id: &str) -> PageResult {
         }
         div.columns {
             div.pile {
-                (advice(finding))
+                (advice(context, finding))
                 section.card {
                     header { h2 { "Evidence" } }
                     (plot::evidence(finding))
@@ -53,18 +53,19 @@ pub(super) fn page(context: &PageContext<'_>, id: &str) -> PageResult {
     Ok(Page { section: Some(Section::Findings), title, simulated, json: Some(json), body })
 }
 
-fn advice(finding: &Finding) -> Markup {
+fn advice(context: &PageContext<'_>, finding: &Finding) -> Markup {
     html! {
         section.card {
-            header { h2 { "What to do" } }
+            header { h2 { "What to do" } a href=(links::report(&finding.id)) { "Report for a vendor" } }
             div.text {
                 @if let Some(accepted) = &finding.acknowledged {
-                    p { b { "Accepted " (parts::minute(accepted.time)) ": " } (accepted.note) }
+                    p { b { "Accepted " (parts::minute(accepted.time)) ": " } (accepted.signed()) }
+                } @else {
+                    p { (prose(&context.addressed(&finding.advice))) }
                 }
-                p { (prose(&finding.advice)) }
                 @if let Some(command) = &finding.reproduce {
-                    p.soft { "To see it again on an affected node:" }
-                    pre { (parts::command(command)) }
+                    p.soft { "To see it on an affected node:" }
+                    pre { (parts::command(&context.addressed(command))) }
                 }
             }
         }
@@ -120,7 +121,7 @@ fn cases(cases: &[CaseEffect]) -> Markup {
     let rows = html! {
         @for case in cases.iter().take(CASES) {
             tr {
-                td { code { (case.case) } }
+                td.case { code { (case.case) } }
                 td { (number(case.nodes as usize)) }
                 @if is_measured {
                     td { (case.effect_pct.map(signed).unwrap_or_default()) }

@@ -17,6 +17,7 @@ use super::{
 };
 
 pub(super) fn page(context: &PageContext<'_>) -> PageResult {
+    context.query.only(&["component", "gpu_model", "since", "page"])?;
     let (filter, analysis) = (context.query.finding_filter()?, &context.snapshot.analysis);
     let findings = Vec::from_iter(analysis.findings().iter().filter(|it| filter.admits(it)));
     let advisories = analysis.advisories().iter().filter(|it| filter.admits_advisory(it));
@@ -72,8 +73,8 @@ pub(super) fn entry(context: &PageContext<'_>, finding: &Finding, simulated: Sim
                     @if finding.since.is_some() { " · began " (parts::ago(finding.since, now)) }
                 }
                 @match &finding.acknowledged {
-                    Some(accepted) => p { "Accepted: " (accepted.note) }
-                    None => p { (prose(&finding.advice)) }
+                    Some(accepted) => p { "Accepted: " (accepted.signed()) }
+                    None => p { (prose(&context.addressed(&finding.advice))) }
                 }
             }
             (plot::thumbnail(&context.fleet.with_readings(context.snapshot, finding)))

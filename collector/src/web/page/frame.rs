@@ -17,13 +17,15 @@ pub(super) enum Section {
     Findings,
     Rollouts,
     Nodes,
+    Outliers,
 }
 
-const SECTIONS: [(Section, &str); 4] = [
+const SECTIONS: [(Section, &str); 5] = [
     (Section::Overview, links::OVERVIEW),
     (Section::Findings, "findings"),
     (Section::Rollouts, "rollouts"),
     (Section::Nodes, "nodes"),
+    (Section::Outliers, "outliers"),
 ];
 
 /// How much of what a page shows is simulated.
@@ -116,8 +118,8 @@ impl Page {
                     }
                 }
                 form role="search" action="nodes" {
-                    input type="search" name="q" placeholder="Find a node, rack or GPU"
-                        aria-label="Find a node, rack or GPU" aria-keyshortcuts="/";
+                    input type="search" name="q" placeholder="Node, version, model…"
+                        aria-label="Find a node, rack, GPU, version or finding" aria-keyshortcuts="/";
                 }
             }
         }

@@ -14,7 +14,19 @@ pub(super) fn base(uri: &Uri) -> String {
     OVERVIEW.to_owned() + &"../".repeat(uri.path().matches('/').count().saturating_sub(1))
 }
 
-pub(super) fn node(name: &str) -> String {
+pub(super) fn plot(name: &str, case: &str) -> String {
+    Query::default().with("name", name).with("case", case).at("nodes") + "#case"
+}
+
+pub(super) fn history(nodes: &str) -> String {
+    Query::default().with("nodes", nodes).at("history")
+}
+
+pub(super) fn report(subject: &str) -> String {
+    Query::default().with("subject", subject).at("report")
+}
+
+pub(crate) fn node(name: &str) -> String {
     match name {
         // Browsers take these for directions, however they are encoded.
         "." | ".." => nodes("name", name),
@@ -22,15 +34,15 @@ pub(super) fn node(name: &str) -> String {
     }
 }
 
-pub(super) fn nodes(filter: &str, value: &str) -> String {
+pub(crate) fn nodes(filter: &str, value: &str) -> String {
     Query::default().with(filter, value).at("nodes")
 }
 
 pub(super) fn running(component: &str, version: &str) -> String {
-    nodes("runs", &format!("{component}={version}"))
+    nodes("runs", &format!("{component}=={version}"))
 }
 
-pub(super) fn finding(id: &str) -> String {
+pub(crate) fn finding(id: &str) -> String {
     format!("findings/{}", utf8_percent_encode(id, RESERVED))
 }
 

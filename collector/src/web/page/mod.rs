@@ -6,13 +6,15 @@ mod assets;
 mod finding;
 mod findings;
 mod frame;
-mod links;
+pub(crate) mod links;
 mod map;
 mod node;
 mod nodes;
+mod outliers;
 mod overview;
 mod paging;
 mod parts;
+mod past;
 mod plot;
 mod rollouts;
 mod wording;
@@ -39,6 +41,13 @@ struct PageContext<'a> {
     query: Query,
 }
 
+impl PageContext<'_> {
+    /// Advice whose commands reach this collector.
+    fn addressed(&self, text: &str) -> String {
+        gpuvitals_model::text::with_access(text, &self.fleet.site.flags).into()
+    }
+}
+
 type PageResult = Result<Page, HttpError>;
 
 pub(super) fn router() -> Router<Arc<Fleet>> {
@@ -55,6 +64,9 @@ pub(super) fn router() -> Router<Arc<Fleet>> {
         .route("/findings", listing(findings::page))
         .route("/findings/{id}", named(finding::page))
         .route("/rollouts", listing(rollouts::page))
+        .route("/outliers", listing(outliers::page))
+        .route("/history", listing(past::page))
+        .route("/report", listing(past::report))
         .route("/nodes", listing(nodes::page))
         .route("/nodes/{*name}", named(node::page))
         .merge(assets::router())

@@ -1,10 +1,11 @@
-//! One node: why it has its health, its GPUs, its versions over time and its events.
+//! One node: why it has its health, its GPUs, its results and its past.
 
 use gpuvitals_model::{
-    Versions,
+    CaseName, Versions,
     health::{Action, Health},
+    history::HistoryQuery,
     node::{NodeHistory, NodeStatus},
-    text::short_uuid,
+    text::{gpu_label, short_uuid},
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -14,13 +15,17 @@ use super::{
     frame::{Page, Section, Simulated},
     links,
     parts::{self, Tone, fact},
-    plot,
+    past, plot,
     wording::many,
 };
 use crate::web::query;
 
 pub(super) fn page(context: &PageContext<'_>, name: &str) -> PageResult {
+    context.query.only(&["name", "case"])?;
     let (node, history) = query::node(context.fleet, context.snapshot, name)?;
+    let asked =
+        HistoryQuery { case: context.query.get("case").map(CaseName::new), ..Default::default() };
+    let past = context.fleet.past(context.snapshot, name, &asked)?;
     let (now, simulated) = (context.snapshot.now(), Simulated::among([node.simulated]));
     let findings = context.snapshot.analysis.findings().iter();
     let findings = Vec::from_iter(findings.filter(|finding| finding.nodes.contains(&node.name)));
@@ -36,8 +41,9 @@ pub(super) fn page(context: &PageContext<'_>, name: &str) -> PageResult {
                     }
                 }
                 (gpus(&node, now))
+                (past::results(name, &past, &asked, now))
                 (changes(&history, now))
-                (events(&history))
+                (past::recent(name, &past))
             }
             (versions(&node, &history, now))
         }
@@ -65,6 +71,10 @@ fn heading(node: &NodeStatus, now: Timestamp) -> Markup {
                         " · agent " (if node.connected { "connected" } else { "not connected" })
                         ", last heard " (parts::ago(node.last_heard, now))
                     }
+                    " · " a href=(links::report(&node.name)) { "Report for a vendor" }
+                }
+                @if let Some((until, note)) = node.silenced_until.zip(node.silence_note.as_ref()) {
+                    p #silence { span.tag { "silenced" } " until " (parts::minute(until)) ": " (note) }
                 }
             }
         }
@@ -89,7 +99,7 @@ fn reasons(node: &NodeStatus) -> Markup {
                             }
                             p.soft {
                                 @if is_remark { "A remark" } @else { "Makes it " (reason.health) }
-                                @if let Some(uuid) = &reason.gpu { " · " (short_uuid(uuid)) }
+                                @if let Some(uuid) = &reason.gpu { " · " (node.gpu_label(uuid)) }
                                 " " (parts::action(reason.action))
                             }
                         }
@@ -109,12 +119,14 @@ fn gpus(node: &NodeStatus, now: Timestamp) -> Markup {
                     @for gpu in &node.gpus {
                         li class=(Tone::from(gpu.health)) {
                             div.between {
-                                code title=(gpu.uuid) {
-                                    @if gpu.uuid.is_empty() { "unnamed" } @else { (short_uuid(&gpu.uuid)) }
-                                }
+                                b { @if gpu.uuid.is_empty() { "unnamed" } @else { (gpu_label(&gpu.uuid, gpu.index, None)) } }
                                 (parts::health(gpu.health))
                             }
                             p { (gpu.model) }
+                            p.soft title=(gpu.uuid) {
+                                (gpu.pci_address.as_deref().unwrap_or_default())
+                                @if gpu.index.is_some() { " " span.word { (short_uuid(&gpu.uuid)) } }
+                            }
                             p.soft { "Tested " (parts::ago(gpu.last_tested, now)) }
                         }
                     }
@@ -150,45 +162,9 @@ fn versions(node: &NodeStatus, history: &NodeHistory, now: Timestamp) -> Markup 
 }
 
 fn changes(history: &NodeHistory, now: Timestamp) -> Markup {
-    let rows = html! {
-        @for change in history.changes.iter().rev() {
-            tr {
-                td.soft { (parts::minute(change.time)) }
-                td { (change.component) }
-                td { (change.from) }
-                td { (change.to) }
-                td { (change.stack.as_deref().unwrap_or("all")) }
-            }
-        }
-    };
     html! {
-        section.card #changes {
-            header { h2 { "Versions over time" } }
-            @if history.changes.is_empty() { p.nothing { "None has changed." } } @else {
-                (plot::timeline(history, now))
-                (parts::table("Version changes", &["First seen", "Component", "From", "To", "Stack"], rows))
-            }
-        }
-    }
-}
-
-fn events(history: &NodeHistory) -> Markup {
-    let rows = html! {
-        @for event in history.events.iter().rev() {
-            tr {
-                td.soft { (parts::minute(event.time)) }
-                td { b { (event.title()) } @if event.count > 1 { " × " (event.count) } }
-                td { @if let Some(uuid) = &event.gpu { code title=(uuid) { (short_uuid(uuid)) } } }
-                td.soft.long { (event.message) }
-            }
-        }
-    };
-    html! {
-        section.card #events {
-            header { h2 { "Events" } }
-            @if history.events.is_empty() { p.nothing { "No Xid has been logged." } } @else {
-                (parts::table("Events", &["Logged", "Event", "GPU", "Message"], rows))
-            }
+        @if !history.changes.is_empty() {
+            section.card #changes { header { h2 { "Versions over time" } } (plot::timeline(history, now)) }
         }
     }
 }

@@ -6,23 +6,24 @@ use gpuvitals_model::{
     component,
     health::{Action, Health},
     node::NodeStatus,
-    text::short_uuid,
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
-    PageContext, PageResult,
+    PageContext, PageResult, findings,
     frame::{Page, Section, Simulated},
     links, node, paging, parts,
     wording::{many, number},
 };
 use crate::web::{
     query::Query,
-    selection::{Selection, compare_names, rack_of},
+    selection::{self, compare_names, rack_of},
     summary::HealthCounts,
 };
 
+/// How many a search shows.
+const FINDINGS: usize = 5;
 const COLUMNS: [&str; 7] = ["Node", "Health", "Action", "Rack", "Driver", "Stalest test", "Why"];
 
 pub(super) fn page(context: &PageContext<'_>) -> PageResult {
@@ -31,10 +32,15 @@ pub(super) fn page(context: &PageContext<'_>) -> PageResult {
         return node::page(context, name);
     }
     // The tally is of every health, so that the reader can go from one to another.
-    let mut selection = Selection::of(query, context.snapshot)?;
-    let health = selection.health.take();
+    query.only(&[&selection::FILTERS[..], &["sort", "page"]].concat())?;
+    let health = query.health()?;
     let mut nodes =
-        Vec::from_iter(context.fleet.nodes(context.snapshot).filter(|it| selection.admits(it)));
+        selection::nodes(context.fleet, context.snapshot, &query.clone().without("health"))?;
+    let found = query
+        .get("q")
+        .into_iter()
+        .flat_map(|text| selection::findings_like(context.snapshot, text));
+    let found = Vec::from_iter(found.take(FINDINGS));
     let tally = HealthCounts::of(&nodes);
     nodes.retain(|node| health.is_none_or(|health| node.health == health));
     let by_name = query.get("sort") == Some("name");
@@ -52,9 +58,18 @@ pub(super) fn page(context: &PageContext<'_>) -> PageResult {
                 (conditions(&unpaged))
             }
         }
+        @if !found.is_empty() {
+            section.card {
+                header { h2 { "Findings" } }
+                @for finding in found { (findings::entry(context, finding, simulated)) }
+            }
+        }
         section.card {
             header {
                 (healths(&unpaged, &tally, health))
+                @if query.get("differ").is_none() {
+                    a href=(unpaged.clone().with("differ", true).at("nodes")) { "Unusual versions" }
+                }
                 @if by_name {
                     a href=(unpaged.clone().without("sort").at("nodes")) { "Worst first" }
                 } @else {
@@ -94,14 +109,16 @@ pub(super) fn like(node: &NodeStatus) -> String {
 /// Its worst reason, and how many others there are.
 pub(super) fn why(node: &NodeStatus) -> Markup {
     html! {
-        @if let Some(worst) = node.reasons.first() {
-            @if let Some(uuid) = worst.gpu.as_ref().filter(|&uuid| !worst.message.contains(uuid)) {
-                (short_uuid(uuid)) ": "
-            }
-            (worst.message)
+        @if !node.differences.is_empty() { (node.differences.join("; ")) }
+        @else if let Some(worst) = node.reasons.first() {
+            (node.explain(worst))
             @if node.reasons.len() > 1 { " " span.word { "(+" (many(node.reasons.len() - 1, "reason")) ")" } }
         }
     }
+}
+
+pub(super) fn silenced(node: &NodeStatus) -> Markup {
+    html! { @if node.silenced_until.is_some() { " " span.tag title=[&node.silence_note] { "silenced" } } }
 }
 
 fn row(node: &NodeStatus, now: Timestamp, simulated: Simulated) -> Markup {
@@ -109,7 +126,7 @@ fn row(node: &NodeStatus, now: Timestamp, simulated: Simulated) -> Markup {
     html! {
         tr id=(links::node(&node.name)) {
             td { (parts::node(&node.name)) (simulated.tag(node.simulated)) }
-            td { (parts::health(node.health)) }
+            td { (parts::health(node.health)) (silenced(node)) }
             td { (parts::action(node.action)) }
             td { @if !rack.is_empty() { a.name href=(links::nodes("rack", rack)) { (rack) } } }
             td { (node.versions.get(component::DRIVER).map_or("", String::as_str)) }
@@ -125,7 +142,11 @@ fn conditions(query: &Query) -> Markup {
         "q" if !value.is_empty() => Some(format!("matching “{value}”")),
         "rack" if value.is_empty() => Some("in no rack".into()),
         "rack" => Some(format!("in rack {value}")),
-        "runs" => Some(format!("running {}", value.replacen('=', " ", 1))),
+        "runs" => Some(format!("running {}", value.replacen("==", "=", 1).replacen('=', " ", 1))),
+        "nodes" => Some(format!("among {value}")),
+        "differ" if value == "true" => {
+            Some("with a version that most of their kind do not have".into())
+        }
         "finding" => Some(format!("affected by finding {value}")),
         _ => None,
     };

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use gpuvitals_model::{
-    finding::{Cause, Finding},
+    finding::{Cause, Finding, Standing},
     health::Health,
     node::NodeStatus,
 };
@@ -18,20 +18,24 @@ use super::{
     rollouts,
     wording::{many, number},
 };
-use crate::web::summary::{State, Summary};
+use crate::{
+    site::Site,
+    web::summary::{State, Summary},
+};
 
 const FINDINGS: usize = 5;
 const ROLLOUTS: usize = 4;
 const NODES: usize = 6;
 
 pub(super) fn page(context: &PageContext<'_>) -> PageResult {
+    context.query.only(&["map"])?;
     let analysis = &context.snapshot.analysis;
     let nodes = Vec::from_iter(context.fleet.nodes(context.snapshot));
     let summary = Summary::of(&nodes, analysis.findings(), analysis.rollouts());
     let simulated = Simulated::among(nodes.iter().map(|node| node.simulated));
     let body = html! {
         @if nodes.is_empty() && analysis.findings().is_empty() {
-            (first_steps(&summary))
+            (first_steps(&summary, &context.fleet.site))
         } @else {
             (answer(&summary, context.snapshot.now()))
             div.columns {
@@ -75,7 +79,8 @@ fn answer(summary: &Summary, now: Timestamp) -> Markup {
 
 fn open_findings(context: &PageContext<'_>, simulated: Simulated) -> Markup {
     let analysis = &context.snapshot.analysis;
-    let open = analysis.findings().iter().filter(|finding| finding.needs_attention());
+    // What was accepted is still being paid for.
+    let open = analysis.findings().iter().filter(|finding| finding.status != Standing::Recovered);
     let mut open = Vec::from_iter(open);
     // A large fleet always has some lone nodes in trouble, which must not hide a rack or a hall.
     let is_lone = |finding: &Finding| matches!(finding.cause, Cause::Gpu | Cause::Node);
@@ -134,7 +139,7 @@ fn worst_nodes(nodes: &[NodeStatus], simulated: Simulated) -> Markup {
                             @if nodes.len() > 1 {
                                 " " a.soft href=(nodes::like(node)) { "and " (number(nodes.len() - 1)) " more" }
                             }
-                            " " (parts::action(node.action))
+                            " " (parts::action(node.action)) (nodes::silenced(node))
                             (simulated.tag(node.simulated))
                         }
                         p.soft.clamp { b { (node.health) } " · " (nodes::why(node)) }
@@ -151,28 +156,38 @@ fn more(all: usize, shown: usize, link: &str) -> Markup {
     html! { @if all > shown { a.more href=(link) { (number(all - shown)) " more" } } }
 }
 
-fn first_steps(summary: &Summary) -> Markup {
-    let steps = [
-        (
-            "Start an agent on a GPU node",
-            "gpuvitals agent --collector URL --state-dir /var/lib/gpuvitals",
-        ),
-        (
-            "Or bring benchmark history that you already have",
-            "gpuvitals import results.csv --collector URL",
-        ),
-        ("Or watch a simulated fleet, on a collector of its own", "gpuvitals demo"),
-    ];
+fn first_steps(summary: &Summary, site: &Site) -> Markup {
+    let at = |command: &str| format!("gpuvitals {command} {}", site.flags).trim_end().to_owned();
+    let agent = at("agent") + " --state-dir /var/lib/gpuvitals";
+    let mut steps = match site.is_secured {
+        true => vec![
+            (
+                "On the collector's machine, make tokens with its --db",
+                "gpuvitals token create join --db \"$GPUVITALS_DB\" > join.token".into(),
+            ),
+            ("", "gpuvitals token create operate --db \"$GPUVITALS_DB\" > operate.token".into()),
+            (
+                "Copy the first to a GPU node, and start an agent there",
+                agent + " --join-token-file join.token",
+            ),
+            (
+                "Or bring benchmark history that you already have",
+                at("import results.csv") + " --token-file operate.token",
+            ),
+        ],
+        false => vec![
+            ("Start an agent on a GPU node", agent),
+            ("Or bring benchmark history that you already have", at("import results.csv")),
+        ],
+    };
+    steps.push(("Or watch a simulated fleet, on a collector of its own", "gpuvitals demo".into()));
     html! {
         section.card.empty {
             h1 { (summary.headline) }
-            p.soft {
-                "This page fills in as soon as one does. URL is the gRPC address in the collector's \
-                 log. From another machine, an agent also needs a join token."
-            }
+            p.soft { "This page fills in as soon as one does." }
             @for (step, command) in steps {
-                h2 { (step) }
-                pre { (parts::command(command)) }
+                @if !step.is_empty() { h2 { (step) } }
+                pre { (parts::command(&command)) }
             }
         }
     }

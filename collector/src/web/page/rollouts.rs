@@ -31,6 +31,7 @@ pub(super) fn is_current(rollout: &Rollout, now: Timestamp) -> bool {
 pub(super) fn page(context: &PageContext<'_>) -> PageResult {
     let rollouts = context.snapshot.analysis.rollouts();
     let simulated = Simulated::among(rollouts.iter().map(|rollout| rollout.simulated));
+    context.query.only(&["page"])?;
     let paged = paging::of(rollouts, "rollouts", &context.query)?;
     let body = html! {
         header.lead {
@@ -61,10 +62,19 @@ pub(super) fn brief(context: &PageContext<'_>, rollout: &Rollout, simulated: Sim
             @match rollout.verdict {
                 Verdict::Stop => (named_findings(context, rollout, 1)),
                 Verdict::Wait => p.clamp { (rollout.reasons.join(" ")) }
+                Verdict::Go if accepted(context, rollout) => {
+                    p { "Cleared at a cost that was accepted:" }
+                    (named_findings(context, rollout, 2))
+                }
                 Verdict::Go => p { "Cleared on " (many(rollout.gpu_models.len().max(1), "GPU model")) "." }
             }
         }
     }
+}
+
+fn accepted(context: &PageContext<'_>, rollout: &Rollout) -> bool {
+    let mut named = rollout.findings.iter().filter_map(|id| context.snapshot.analysis.finding(id));
+    named.any(|finding| finding.acknowledged.is_some())
 }
 
 fn in_full(context: &PageContext<'_>, rollout: &Rollout, simulated: Simulated) -> Markup {

@@ -175,10 +175,9 @@ fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Fi
             0
         },
         control_nodes: most(|claim| claim.controls),
-        reproduce: wording::reproduce(
-            worst,
-            stays(history, worst).map(|it| it.unit.cohort.stack.as_str()).min(),
-        ),
+        reproduce: (stays(history, worst)
+            .min_by_key(|it| (!it.is_open(), &it.node.name, &it.unit.cohort)))
+        .and_then(|stay| wording::reproduce(worst, stay)),
         simulated: units.iter().any(|stay| stay.node.is_simulated),
         evidence: Some(Evidence { notes, cases, nodes: rows.iter().map(Row::spell).collect() }),
         nodes,

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use gpuvitals_model::{
     Blame, component,
     finding::{CaseEffect, Finding, Kind, Standing},
-    text::count,
+    text::{count, shell_word},
 };
 
 use super::{Claim, Culprit};
+use crate::history::Stay;
 use crate::{
     signal::Signal,
     summary::CheckKind,
@@ -118,7 +119,7 @@ fn for_upgrade(finding: &Finding, versions: &[Version], is_combination: bool) ->
         _ if versions.iter().all(|version| *version.component == SELF_TEST) => "The self-tests themselves changed, so no driver or library is blamed. Run the case with the previous release of gpuvitals to see whether the trouble is new or newly found.".into(),
         (Standing::Recovered, _) => format!("The nodes have recovered. {new} stays barred until this finding is acknowledged."),
         (_, Kind::WrongResult) => format!("Stop the rollout and go back to {old}. Treat what jobs have computed on {new} as suspect."),
-        (_, Kind::Slower | Kind::MoreMemory) => format!("Pause the rollout and go back to {old}, or accept the cost with `gpuvitals acknowledge {} --note ...`.", finding.id),
+        (_, Kind::Slower | Kind::MoreMemory) => format!("Pause the rollout and go back to {old}, or accept the cost with `gpuvitals acknowledge {} --note 'we accept this cost'`.", finding.id),
         (_, Kind::Silent) => format!("Stop the rollout, read the consoles of these nodes, and go back to {old}."),
         _ => format!("Stop the rollout and go back to {old}."),
     }];
@@ -168,27 +169,25 @@ fn for_place(kind: Kind, culprit: &Culprit, worst: &Claim) -> String {
     .into()
 }
 
-/// A `check` of the worst case. An imported case cannot be run.
-pub(super) fn reproduce(worst: &Claim, stack: Option<&str>) -> Option<String> {
-    if matches!(worst.kind, Kind::Silent | Kind::Xid)
-        || worst.case.as_ref().is_some_and(|name| name.case().is_none())
-    {
-        return None;
+/// For the worst case on one of the nodes: a test of it if it fails and an agent can run it, and else
+/// its results, which have the earlier times to compare with.
+pub(super) fn reproduce(worst: &Claim, stay: Stay<'_>) -> Option<String> {
+    let (node, stack) = (&*stay.node.name, &*stay.unit.cohort.stack);
+    // Such a name would be taken for a flag.
+    let (before, after) = match shell_word(node) {
+        word if node.starts_with('-') => (String::new(), format!(" -- {word}")),
+        word => (format!(" {word}"), String::new()),
+    };
+    let case =
+        worst.case.as_ref().map_or_else(String::new, |it| format!(" --case {}", shell_word(it)));
+    let can_be_run =
+        stay.node.has_agent && worst.case.as_ref().is_none_or(|name| name.case().is_some());
+    match worst.kind {
+        Kind::Silent | Kind::Xid => None,
+        Kind::WrongResult | Kind::Failure if can_be_run => Some(format!(
+            "gpuvitals retest{before} --stack {}{case} --wait{after}",
+            shell_word(stack)
+        )),
+        _ => Some(format!("gpuvitals history{before}{case}{after}")),
     }
-    let gpu =
-        if let Culprit::Gpu { uuid, .. } = &worst.culprit { Some(uuid.as_str()) } else { None };
-    let flags = [
-        ("stack", stack.filter(|it| !it.is_empty())),
-        ("gpu", gpu),
-        ("case", worst.case.as_deref()),
-    ];
-    let flags =
-        flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", quoted(value?))));
-    Some(format!("gpuvitals check{}", String::from_iter(flags)))
-}
-
-/// Names come from nodes, and the command will be pasted into a shell.
-fn quoted(word: &str) -> String {
-    let plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:=/".contains(c));
-    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

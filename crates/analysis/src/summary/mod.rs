@@ -25,7 +25,7 @@ use std::{
 };
 
 use gpuvitals_model::{
-    Body, EventKind, Origin, Record, RecordId, Run, Versions, component, health::Concern,
+    Body, CaseName, EventKind, Origin, Record, RecordId, Run, Versions, component, health::Concern,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,7 @@ pub use self::{
 };
 use crate::{
     clock::{HOUR, Tick, tick},
+    stats::median,
     version::{Name, VersionSet},
 };
 
@@ -184,6 +185,27 @@ impl NodeSummary {
             Some(&track.series[track.columns.iter().position(|column| column.check == *check)?])
         });
         series.into_iter().flat_map(|series| series.readings(metric)).collect()
+    }
+
+    /// For each case that has been timed on the present versions, the logarithm of what its last three
+    /// runs cost each GPU that is still fitted.
+    pub(crate) fn gpu_costs(
+        &self,
+        cohort: &Cohort,
+    ) -> impl Iterator<Item = (&CaseName, impl Iterator<Item = (&str, f32)>)> {
+        self.track(cohort).into_iter().flat_map(|track| {
+            let fitted = track.gpus.fitted();
+            track.columns.iter().zip(&track.series).filter_map(move |(column, series)| {
+                let own =
+                    series.readings(Metric::Time).rev().take_while(|it| it.0 >= track.open.start);
+                let level = median(own.take(EARLY_RUNS).map(|(_, value)| value))?;
+                let gpus = series.siblings.distances().filter(move |&(slot, _)| fitted.holds(slot));
+                let cost = move |(slot, distance): (usize, f32)| {
+                    (&*track.gpus.slots[slot].uuid, level + distance)
+                };
+                Some((column.check.case()?, gpus.map(cost)))
+            })
+        })
     }
 
     fn track(&self, cohort: &Cohort) -> Option<&Track> {

@@ -162,6 +162,15 @@ impl Siblings {
         Some(spikes.fold(0.0, f32::max)).filter(|&spike| spike > self.threshold()).unwrap_or(0.0)
     }
 
+    /// Each slot that has run, and the middle of its latest distances from the level.
+    pub(super) fn distances(&self) -> impl Iterator<Item = (usize, f32)> {
+        self.gpus.iter().enumerate().filter(|(_, gpu)| gpu.runs > 0).map(|(slot, gpu)| {
+            let (mut recent, runs) = (gpu.recent, usize::from(gpu.runs.min(RUNS)));
+            recent[..runs].sort_unstable();
+            (slot, unpack(recent[(runs - 1) / 2]))
+        })
+    }
+
     pub(super) fn slowest(&self, is_fitted: impl Fn(usize) -> bool + Copy) -> Slowest {
         let fitted = self.gpus.iter().enumerate().filter(move |&(slot, _)| is_fitted(slot));
         // A wrong offset moves the level, so the siblings' own distances are what counts.

@@ -110,7 +110,8 @@ impl Host {
         self.read("/proc/sys/kernel/random/boot_id")
     }
 
-    pub(crate) fn uptime(&self) -> Duration {
+    /// Zero if it cannot be read.
+    pub fn uptime(&self) -> Duration {
         let seconds =
             self.read("/proc/uptime").and_then(|text| text.split('.').next()?.parse().ok());
         Duration::from_secs(seconds.unwrap_or(0))

@@ -3,6 +3,7 @@
 
 mod outcomes;
 mod readings;
+mod results;
 mod timeline;
 
 use std::{fmt, ops::Range};
@@ -10,6 +11,7 @@ use std::{fmt, ops::Range};
 use gpuvitals_model::finding::{Cause, Finding, NodeEvidence, Role};
 use maud::{Markup, html};
 use readings::Readings;
+pub(super) use results::results;
 pub(super) use timeline::timeline;
 
 use super::wording::many;

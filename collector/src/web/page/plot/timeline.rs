@@ -23,7 +23,7 @@ pub(in crate::web::page) fn timeline(history: &NodeHistory, now: Timestamp) -> M
         lanes.entry((&change.stack, &change.component)).or_default().push(change);
     }
     html! {
-        div.timeline role="img" aria-label="The tables below, along a line of time" {
+        div.timeline role="img" aria-label="The history's upgrades and Xids, along a line of time" {
             @for ((stack, component), changes) in lanes {
                 span { (component) @if let Some(stack) = stack { " " span.soft { (stack) } } }
                 svg { (lane(&changes, &shown)) }

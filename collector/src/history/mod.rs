@@ -1,0 +1,123 @@
+//! What happened to nodes. Nothing is stored for this: a node's records are read again, in order.
+
+mod pytorch;
+mod replay;
+mod report;
+
+use gpuvitals_model::{
+    finding::Finding,
+    history::{Event, History, HistoryQuery, Topic},
+    text::few,
+};
+use jiff::Timestamp;
+use rayon::prelude::*;
+
+pub(crate) use self::replay::Past;
+use crate::{Fleet, FleetError, Snapshot};
+
+const MOST_NODES: usize = 1000;
+const MOST_POINTS: usize = 1_000_000;
+
+impl Fleet {
+    pub(crate) fn history(
+        &self,
+        snapshot: &Snapshot,
+        query: &HistoryQuery,
+    ) -> Result<History, FleetError> {
+        let nodes = self.resolve([&query.nodes])?;
+        if nodes.len() > MOST_NODES {
+            return Err(FleetError::invalid(format!(
+                "ask for the history of at most {MOST_NODES} nodes"
+            )));
+        } else if query.since.zip(query.until).is_some_and(|(since, until)| since > until) {
+            return Err(FleetError::invalid("the end of that time lies before its start"));
+        }
+        let (mut history, mut has_the_case, mut cases) = (History::default(), false, Vec::new());
+        for nodes in nodes.chunks(4 * rayon::current_num_threads()) {
+            let read = nodes.par_iter().map(|node| self.past(snapshot, node, query));
+            for past in read.collect::<Result<Vec<_>, _>>()? {
+                (has_the_case, cases) = (has_the_case || past.has_the_case, past.cases());
+                history.simulated |= past.simulated;
+                history.pruned_until = history.pruned_until.max(past.pruned_until);
+                history.events.extend(past.events.into_iter().filter(|_| query.case.is_none()));
+                history.points.extend(past.points);
+            }
+            if history.points.len() > MOST_POINTS {
+                return Err(FleetError::invalid(
+                    "that is over a million results; ask for a shorter time",
+                ));
+            }
+        }
+        if let Some(case) = query.case.as_ref().filter(|_| !has_the_case) {
+            cases.sort_by_key(|known| !known.contains(&**case));
+            let known = few(&cases, 5);
+            return Err(FleetError::NotFound(format!(
+                "these nodes have no result of {case}; their cases are {known}"
+            )));
+        }
+        history.events.sort_by_key(|event| (event.time, event.kind));
+        history.points.sort_by_key(|point| point.time);
+        Ok(History { nodes, ..history })
+    }
+
+    /// All that is known of one node's past, with both its events and the results of any case.
+    pub(crate) fn past(
+        &self,
+        snapshot: &Snapshot,
+        node: &str,
+        query: &HistoryQuery,
+    ) -> Result<Past, FleetError> {
+        let (state, pruned_until) = self.pruned_health(node)?;
+        let mut replay = replay::Replay::new(node, query, snapshot, state);
+        self.each_record(node, Default::default(), |record| replay.take(record))?;
+        let mut past = Past { pruned_until, ..replay.finish() };
+        let mut add = |time: Timestamp, kind, message| {
+            let event = Event { time, node: node.into(), kind, gpu: None, message, class: None };
+            past.events.extend(query.covers(time).then_some(event));
+        };
+        let is_own = |finding: &&Finding| finding.nodes.iter().any(|it| it == node);
+        for finding in snapshot.analysis.findings().iter().filter(is_own) {
+            let Finding { id, status, summary, .. } = finding;
+            let mut rows = finding.evidence.iter().flat_map(|evidence| &evidence.nodes);
+            if let Some(since) =
+                rows.find(|row| row.node == node).map(|row| row.at).or(finding.since)
+            {
+                add(since, Topic::Finding, format!("{id}, now {status}: {summary}"));
+            }
+            if let Some(accepted) = &finding.acknowledged {
+                add(
+                    accepted.time,
+                    Topic::Note,
+                    format!("{id} was acknowledged: {}", accepted.signed()),
+                );
+            }
+        }
+        let mut silences = snapshot.silences().all_of(node).peekable();
+        while let Some(silence) = silences.next() {
+            let Some(until) = silence.until else {
+                add(
+                    silence.time,
+                    Topic::Silence,
+                    format!("its silence was ended by {}", silence.author),
+                );
+                continue;
+            };
+            let (end, note, author) =
+                (until.strftime("%Y-%m-%d %H:%M UTC"), &silence.note, &silence.author);
+            add(silence.time, Topic::Silence, format!("silenced until {end}: {note} ({author})"));
+            if until < silences.peek().map_or_else(Timestamp::now, |next| next.time) {
+                add(until, Topic::Silence, "its silence ran out".into());
+            }
+        }
+        if let Some(contact) = self.agents.contact(node).filter(|it| it.is_silent(Timestamp::now()))
+        {
+            add(
+                contact.heard,
+                Topic::Health,
+                "silent: its agent has not been heard from since".into(),
+            );
+        }
+        past.events.sort_by_key(|event| (event.time, event.kind));
+        Ok(past)
+    }
+}

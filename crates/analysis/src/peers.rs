@@ -1,0 +1,158 @@
+//! GPUs and nodes beside their peers, for operators. Unlike a finding, this needs no significance.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use gpuvitals_model::{
+    CaseName,
+    case::Pace,
+    finding::model_matches,
+    history::{Outlier, OutlierQuery},
+};
+use jiff::Timestamp;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Analysis, NodeSummary,
+    clock::timestamp,
+    history::{Member, Stay, count_nodes, group_by},
+    stats::{median, percent},
+    summary::{Epoch, Unit},
+};
+
+/// Nodes behind each median.
+const SAMPLE: usize = 101;
+/// Fewer nodes on the same versions are compared with all that have their GPUs and stack.
+const LEAST_NODES: usize = 3;
+
+/// What a case cost a node's peers while it had one set of versions.
+#[derive(Debug)]
+pub struct PeerCost {
+    pub stack: String,
+    pub gpu_model: String,
+    pub since: Timestamp,
+    /// Seconds, or the inverse of a throughput. None if no other node has had those versions.
+    pub cost: Option<f64>,
+}
+
+type Summaries<'a> = &'a (dyn Fn(&str) -> Option<Arc<NodeSummary>> + Sync);
+/// Each case, and the logarithm of what it usually costs a GPU.
+type Usual = FxHashMap<CaseName, f32>;
+
+impl Analysis {
+    /// Oldest first within each stack and model.
+    pub fn peer_costs(&self, node: &str, case: &CaseName) -> Vec<PeerCost> {
+        let level = |unit: &Unit, own: &Epoch| {
+            let epoch =
+                unit.epochs.iter().rfind(|it| it.runs > 0 && it.versions == own.versions)?;
+            let column = unit.columns.iter().position(|it| it.check.case() == Some(case))?;
+            Some(epoch.cut.cases.get(column)?.time.latest()?.value)
+        };
+        let Some(member) = self.fleet.member(node) else { return Vec::new() };
+        let is_a_peer =
+            |it: &&Member| it.id != member.id && it.node.is_simulated == member.node.is_simulated;
+        let mut costs = Vec::new();
+        for unit in &member.node.units {
+            let peers = self.fleet.members.iter().filter(is_a_peer).flat_map(|it| &it.node.units);
+            let peers = Vec::from_iter(peers.filter(|it| it.cohort == unit.cohort));
+            costs.extend(unit.epochs.iter().map(|epoch| {
+                PeerCost {
+                    stack: unit.cohort.stack.to_string(),
+                    gpu_model: unit.cohort.model.to_string(),
+                    since: timestamp(epoch.start),
+                    cost: median(peers.iter().filter_map(|it| level(it, epoch)).take(SAMPLE))
+                        .map(|log| f64::from(log).exp()),
+                }
+            }));
+        }
+        costs
+    }
+
+    /// Worst first, without their places. A GPU that has no peer is left out.
+    pub fn outliers(&self, query: &OutlierQuery, summary: Summaries<'_>) -> Vec<Outlier> {
+        let members = Vec::from_iter(self.fleet.members.iter().filter(|it| it.node.is_listed()));
+        let is_asked = |stay: &Stay<'_>| {
+            query.gpu_model.as_ref().is_none_or(|it| model_matches(&stay.unit.cohort.model, it))
+        };
+        let stays = members.iter().flat_map(|member| member.stays()).filter(is_asked);
+        let mut usual = FxHashMap::default();
+        for cohort in
+            group_by(stays, |it| (it.node.is_simulated, it.unit.cohort.clone())).into_values()
+        {
+            let of_all = Arc::new(usual_costs(&cohort, query, summary));
+            for alike in group_by(cohort, |it| it.versions.clone()).into_values() {
+                let own = match count_nodes(alike.iter().copied()) {
+                    LEAST_NODES.. => Arc::new(usual_costs(&alike, query, summary)),
+                    _ => Arc::clone(&of_all),
+                };
+                usual.extend(alike.iter().map(|stay| (stay.id.unit, Arc::clone(&own))));
+            }
+        }
+        let of_node = |member: &&Member| {
+            let stays =
+                member.stays().filter_map(|stay| Some((stay, &**usual.get(&stay.id.unit)?)));
+            summary(&member.node.name).map_or_else(Vec::new, |summary| lags(stays, &summary))
+        };
+        let mut all: Vec<_> = members.par_iter().flat_map_iter(of_node).collect();
+        all.sort_by(|a, b| b.slower_pct.total_cmp(&a.slower_pct));
+        all
+    }
+}
+
+fn usual_costs(stays: &[Stay<'_>], query: &OutlierQuery, summary: Summaries<'_>) -> Usual {
+    let mut costs = FxHashMap::<_, Vec<f32>>::default();
+    for stay in stays.iter().step_by(stays.len().div_ceil(SAMPLE)) {
+        let Some(summary) = summary(&stay.node.name) else { continue };
+        for (case, gpus) in summary.gpu_costs(&stay.unit.cohort) {
+            costs.entry(case.clone()).or_default().extend(gpus.map(|(_, cost)| cost));
+        }
+    }
+    // Hosts differ where their GPUs do not, and a job's time is a sum of other cases.
+    let is_asked = |case: &CaseName| match &query.case {
+        Some(asked) => case == asked,
+        None => case.pace() == Pace::Gpu && case.job().is_none(),
+    };
+    let compared = costs.into_iter().filter(|(case, costs)| costs.len() > 1 && is_asked(case));
+    // Of two GPUs, the faster is the usual one.
+    let lower_median = |mut costs: Vec<f32>| {
+        let at = (costs.len() - 1) / 2;
+        *costs.select_nth_unstable_by(at, f32::total_cmp).1
+    };
+    compared.map(|(case, costs)| (case, lower_median(costs))).collect()
+}
+
+/// Of one node's GPUs, over all its stacks.
+fn lags<'a>(
+    stays: impl Iterator<Item = (Stay<'a>, &'a Usual)>,
+    summary: &NodeSummary,
+) -> Vec<Outlier> {
+    let mut gpus = BTreeMap::new();
+    for (stay, usual) in stays {
+        for (case, costs) in summary.gpu_costs(&stay.unit.cohort) {
+            let Some(usual) = usual.get(case) else { continue };
+            for (uuid, cost) in costs {
+                let lag = cost - usual;
+                let (_, sum, cases, worst) =
+                    gpus.entry(uuid).or_insert((stay, 0.0, 0, (lag, case)));
+                (*sum, *cases) = (*sum + lag, *cases + 1);
+                if lag > worst.0 {
+                    *worst = (lag, case);
+                }
+            }
+        }
+    }
+    let outliers =
+        gpus.into_iter().map(|(uuid, (stay, sum, cases, (worst, worst_case)))| Outlier {
+            node: stay.node.name.to_string(),
+            gpu: uuid.into(),
+            index: None,
+            pci_address: None,
+            gpu_model: stay.unit.cohort.model.to_string(),
+            slower_pct: percent(sum / cases as f32),
+            cases,
+            worst_case: worst_case.clone(),
+            worst_pct: percent(worst),
+            simulated: stay.node.is_simulated,
+        });
+    outliers.collect()
+}
