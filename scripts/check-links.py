@@ -11,7 +11,9 @@ from pathlib import Path
 FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 LINK = re.compile(r"\]\(([^)\s]+)\)")
-MENTION = re.compile(r"(?:(?<![\w/])|(?<=\.\./))docs/[\w/-]+\.md\b(?:#[\w-]+)?")
+MENTION = re.compile(
+    r"(?:(?<![\w/])|(?<=\.\./)|(?<=/share/doc/gpuvitals/))docs/[\w/-]+\.md\b(?:#[\w-]+)?"
+)
 
 
 def prose(page: Path) -> str:

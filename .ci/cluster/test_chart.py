@@ -80,3 +80,10 @@ class Chart(unittest.TestCase):
         files = sorted((REPOSITORY / "deploy/grafana/dashboards").glob("*.json"))
         self.assertEqual([*objects["ConfigMap"]["data"].values()], [it.read_text() for it in files])
         self.assertNotIn("PrometheusRule", render())
+
+    def test_runbook_links_lead_to_the_sites_manual(self) -> None:
+        operator = "--api-versions=monitoring.coreos.com/v1/PrometheusRule"
+        objects = render(operator, "--set=monitoring.manualUrl=https://example.com/manual/")
+        rule = objects["PrometheusRule"]["spec"]["groups"][0]["rules"][0]
+        link = "https://example.com/manual/guides/operate/runbook.md#gpuvitalsbadupgrade"
+        self.assertEqual(rule["annotations"]["runbook_url"], link)

@@ -3,7 +3,7 @@ rule_files: [alerts.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a bad upgrade warns while suspected, pages once confirmed, and stops when acknowledged
+  - name: a bad upgrade warns while suspected, pages once confirmed, and stops when acknowledged but not when its nodes are silenced
     interval: 1m
     input_series:
       - series: gpuvitals_finding_attention{instance="a", finding="f", cause="upgrade", kind="slower", status="suspected", subject="driver 580"}
@@ -14,14 +14,19 @@ tests:
         values: _x10 1x9 0x9
       - series: gpuvitals_finding_attention{instance="b", finding="f", cause="upgrade", kind="slower", status="confirmed", subject="driver 580"}
         values: _x13 1x6 0x9
+      - { series: 'gpuvitals_node_finding_info{instance="a", finding="f", node="n1"}', values: 1x30 }
+      - { series: 'gpuvitals_node_finding_info{instance="b", finding="f", node="n1"}', values: 1x30 }
+      - { series: 'gpuvitals_node_finding_info{instance="b", finding="other", node="n2"}', values: 1x30 }
+      - { series: 'gpuvitals_node_silenced{instance="a", node="n1"}', values: 1x30 }
     alert_rule_test:
       - eval_time: 8m
         alertname: GpuvitalsFinding
         exp_alerts:
           - exp_labels: { severity: warning, finding: f, cause: upgrade, kind: slower, subject: driver 580 }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsfinding
               summary: "driver 580: slower"
-              description: For the evidence, run `gpuvitals regressions f`.
+              description: "For the evidence, run `gpuvitals regressions f`. Nodes: n1"
       - { eval_time: 8m, alertname: GpuvitalsBadUpgrade }
       - { eval_time: 11m, alertname: GpuvitalsFinding }
       - eval_time: 15m
@@ -29,8 +34,9 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, finding: f, cause: upgrade, kind: slower, status: confirmed, subject: driver 580 }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsbadupgrade
               summary: "driver 580 does harm: slower"
-              description: Stop the rollout. For the evidence, run `gpuvitals regressions f`.
+              description: "Stop the rollout. For the evidence, run `gpuvitals regressions f`. Nodes: n1"
     promql_expr_test:
       - { eval_time: 28m, expr: ALERTS }
 
@@ -46,6 +52,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, finding: f, cause: upgrade, kind: numerics-changed, subject: cudnn 9, simulated: "true" }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsfinding
               summary: "[SIMULATED] cudnn 9: numerics-changed"
               description: For the evidence, run `gpuvitals regressions f`.
 
@@ -80,6 +87,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, component: driver, version: "580" }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsstoppedrolloutspreads
               summary: driver 580 still spreads, though the gate says stop
               description: "Nodes that took it in the last 30 minutes: 5. Find what is rolling it out."
 
@@ -100,10 +108,12 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, node: n1 }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodefaulty
               summary: n1 is faulty
               description: Drain it. For the reasons and the action, run `gpuvitals nodes n1`.
           - exp_labels: { severity: critical, node: n2 }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodefaulty
               summary: n2 is faulty
               description: Drain it. For the reasons and the action, run `gpuvitals nodes n2`.
 
@@ -127,15 +137,93 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodesdegraded
               summary: "Degraded nodes: 2"
-              description: For which and why, run `gpuvitals nodes`.
+              description: "For the reasons, run `gpuvitals nodes`. Nodes: n1, n2"
       - eval_time: 70m
         alertname: GpuvitalsNodesSilent
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodessilent
               summary: "Nodes that have stopped reporting: 1"
-              description: Start their agents, or run `gpuvitals retire` for those that have left.
+              description: "Start their agents, or run `gpuvitals retire` for those that have left. Nodes: n3"
+
+  - name: a storm names ten nodes, and only those of its own fleet
+    interval: 5m
+    input_series:
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n12", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n11", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n10", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n09", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n08", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n07", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n06", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n05", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n04", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n03", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n02", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="east", node="n01", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="west", node="a", health="silent"}', values: 1x8 }
+      - { series: 'gpuvitals_node_attention{cluster="west", node="b", health="silent", simulated="true"}', values: 1x8 }
+      - { series: 'gpuvitals_node_silenced{cluster="west", node="n01"}', values: 1x8 }
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: GpuvitalsNodesSilent
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: east }
+            exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodessilent
+              summary: "Nodes that have stopped reporting: 12"
+              description: "Start their agents, or run `gpuvitals retire` for those that have left. Nodes: n01, n02, n03, n04, n05, n06, n07, n08, n09, n10 and more"
+          - exp_labels: { severity: warning, cluster: west }
+            exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodessilent
+              summary: "Nodes that have stopped reporting: 1"
+              description: "Start their agents, or run `gpuvitals retire` for those that have left. Nodes: a"
+          - exp_labels: { severity: warning, cluster: west, simulated: "true" }
+            exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodessilent
+              summary: "[SIMULATED] Nodes that have stopped reporting: 1"
+              description: "Start their agents, or run `gpuvitals retire` for those that have left. Nodes: b"
+
+  - name: silenced nodes raise nothing until the silence ends
+    interval: 1m
+    input_series:
+      - { series: 'gpuvitals_node_silenced{job="fleet", instance="a", node="n1"}', values: 1x30 stale }
+      - { series: 'gpuvitals_node_silenced{job="fleet", instance="a", node="n2"}', values: 1x30 stale }
+      - { series: 'gpuvitals_node_silenced{job="fleet", instance="a", node="n3"}', values: 1x30 stale }
+      - { series: 'gpuvitals_node_silenced{job="fleet", instance="a", node="n4"}', values: 1x30 stale }
+      - { series: 'gpuvitals_node_silenced{job="fleet", instance="a", node="n5"}', values: 1x30 stale }
+      - { series: 'gpuvitals_node_attention{job="fleet", instance="b", node="n1", rack="r", health="faulty"}', values: 1x50 }
+      - { series: 'gpuvitals_node_attention{job="fleet", instance="a", node="n2", rack="r", health="degraded"}', values: 0x30 1x19 }
+      - { series: 'gpuvitals_node_attention{job="fleet", instance="a", node="n3", rack="r", health="silent"}', values: 0x30 1x19 }
+      - { series: 'gpuvitals_node_health{job="fleet", instance="a", node="n4", rack="r"}', values: 1x50 }
+      - { series: 'gpuvitals_agent_health{job="agents", instance="n5", node="n5"}', values: 4x50 }
+      - { series: 'gpuvitals_finding_attention{job="fleet", instance="a", finding="f", cause="gpu", kind="failure", status="confirmed", subject="g"}', values: 1x50 }
+      - { series: 'gpuvitals_node_finding_info{job="fleet", instance="a", finding="f", node="n1"}', values: 1x50 }
+    promql_expr_test:
+      - { eval_time: 30m, expr: 'count_over_time(ALERTS[30m])' }
+      - eval_time: 50m
+        expr: count by (alertname) (ALERTS)
+        exp_samples:
+          - { labels: '{alertname="GpuvitalsFinding"}', value: 1 }
+          - { labels: '{alertname="GpuvitalsNodeFaulty"}', value: 2 }
+          - { labels: '{alertname="GpuvitalsNodesDegraded"}', value: 1 }
+          - { labels: '{alertname="GpuvitalsNodesSilent"}', value: 1 }
+          - { labels: '{alertname="GpuvitalsNodesUntested"}', value: 1 }
+
+  - name: a rack's finding is raised while one of its nodes is not silenced
+    interval: 1m
+    input_series:
+      - { series: 'gpuvitals_finding_attention{finding="f", cause="rack"}', values: 1x20 }
+      - { series: 'gpuvitals_node_finding_info{finding="f", node="n1"}', values: 1x20 }
+      - { series: 'gpuvitals_node_finding_info{finding="f", node="n2"}', values: 1x20 }
+      - { series: 'gpuvitals_node_silenced{node="n1"}', values: 1x20 }
+      - { series: 'gpuvitals_node_silenced{node="n2"}', values: _x10 1x10 }
+    promql_expr_test:
+      - { eval_time: 9m, expr: count(ALERTS), exp_samples: [{ labels: "{}", value: 1 }] }
+      - { eval_time: 10m, expr: ALERTS }
 
   - name: a restart under a new name starts no wait again, and a recovery ends an alert at once
     interval: 1m
@@ -182,8 +270,9 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsnodesuntested
               summary: "Nodes that no recent test vouches for: 2"
-              description: Not tested is not passed. Free their GPUs, and run `gpuvitals retest`.
+              description: "Not tested is not passed. Free their GPUs, and run `gpuvitals retest`. Nodes: never, stale"
 
   - name: only the loss of the last collector pages
     interval: 1m
@@ -199,6 +288,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: fleet }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalscollectorabsent
               summary: No gpuvitals collector can be scraped
               description: The other alerts are blind until one can. Agents keep their records meanwhile.
 
@@ -237,6 +327,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalscollectornotstoring
               summary: Collector a cannot store records
               description: See its log, its disk and its database. Agents keep their records meanwhile.
       - eval_time: 30m
@@ -244,6 +335,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsanalysisstale
               summary: Collector a has no recent analysis
               description: Its findings and gate verdicts are out of date. See its log.
       - eval_time: 30m
@@ -251,5 +343,6 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, service_instance_id: a, outcome: failed, to: webhook }
             exp_annotations:
+              runbook_url: file:///usr/share/doc/gpuvitals/docs/guides/operate/runbook.md#gpuvitalsdeliveryfailing
               summary: Collector a cannot reach its webhook
               description: Its log has the cause. It keeps trying.

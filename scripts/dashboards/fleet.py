@@ -6,6 +6,7 @@ from vocabulary import (
     COLOURED,
     HEALTH,
     HEALTH_WORDS,
+    PERCENT,
     TO_NODE,
     TO_UPGRADE,
     VERDICT_WORDS,
@@ -53,13 +54,17 @@ def rollouts() -> Panel:
 
 def node_lists() -> list[Panel]:
     node = Column("Node", style=TO_NODE)
-    attention = once("node_attention", "node, rack, action")
+    # A silenced node's attention is 0, and it is listed all the same.
+    attention = f"group by (node, rack, action) ({series('node_attention')})"
     health = f"{attention} * on (node) group_left () {once('node_health', 'node')}"
+    silenced = f'label_replace({once("node_silenced", "node")}, "silenced", "yes", "", "")'
+    health = f"{health} * on (node) group_left (silenced) {silenced} or on (node) {health}"
     sick = {
         "node": node,
         "rack": Column("Rack"),
         "state": Column("Health", f"topk(100, {health})", HEALTH_WORDS | COLOURED),
         "action": Column("Action"),
+        "silenced": Column("Silenced"),
     }
     tested = once("node_last_test_timestamp_seconds", "node")
     never = f"{once('node_health', 'node')} * 0"
@@ -74,9 +79,21 @@ def node_lists() -> list[Panel]:
         "class": Column("Class"),
         "nodes": Column("Nodes", total("advisory_nodes", "component, version, class")),
     }
+    slower = once("gpu_slower_ratio", "node, index, pci, gpu_model, gpu") + " - 1"
+    lagging = {
+        "node": node,
+        "index": Column("GPU"),
+        "pci": Column("PCI address"),
+        "gpu_model": Column("Model"),
+        "slower": Column("Slower by", slower, PERCENT),
+        "gpu": Column("UUID"),
+    }
     old_news = "Defects that a library has had from its first run. They make no node unhealthy."
     return [
         table("Nodes that need someone", sick, worst="Health", about="The worst 100."),
+        table(
+            "GPUs that lag", lagging, worst="Slower by", about="The 20 furthest behind their peers."
+        ),
         table("Longest without a test", stale, about="Not tested is not passed."),
         table("Advisories", defects, about=old_news),
     ]
@@ -110,6 +127,38 @@ def history() -> list[Panel]:
     ]
 
 
+def hardware() -> list[Panel]:
+    def each(metric: str, where: str = "") -> str:
+        return f"gpuvitals_gpu_{metric}{{{where}}}" if where else f"gpuvitals_gpu_{metric}"
+
+    def of_fleet(query: str, by: str = "") -> str:
+        """Agents are a job of their own, so the fleet is chosen by the names of its nodes."""
+        labels = ", ".join(filter(None, ["node, gpu", by]))
+        return f"max by ({labels}) ({query}) and on (node) {series('node_health')}"
+
+    def worst(title: str, query: str, about: str) -> Panel:
+        by_node = f"topk(10, sum by (node) ({of_fleet(query)}))"
+        return graph(title, {"{{node}}": by_node}, width=12, about=f"{about} The worst 10 nodes.")
+
+    throttled = of_fleet(each("throttle_info", 'reason!="idle"'), "reason")
+    none = f'label_replace(0 * group({of_fleet(each("info"))}), "reason", "none", "", "")'
+    return [
+        worst("NVLinks down", each("nvlinks", 'state="down"'), "Over all GPUs."),
+        worst("PCIe replays", f"rate({each('pcie_replays_total')}[$__rate_interval])", "A second."),
+        worst(
+            "Remapped rows",
+            each("remapped_rows", 'kind="uncorrected"'),
+            "After uncorrected errors.",
+        ),
+        graph(
+            "Throttled GPUs",
+            {"{{reason}}": f"count by (reason) ({throttled}) or on () {none}"},
+            width=12,
+            about="By reason. A busy GPU at its power cap is normal.",
+        ),
+    ]
+
+
 def collectors() -> list[Panel]:
     analysis = {
         "age": once("collector_analysis_age_seconds"),
@@ -129,5 +178,6 @@ def build() -> Json:
     component = choice("component", "Component", series("version_nodes"))
     component["current"] = {"text": "driver", "value": "driver"}
     panels = [*summary(), findings("Open findings"), rollouts(), *node_lists()]
-    panels += [row("Over time"), *history(), row("Collectors"), *collectors()]
+    panels += [row("Over time"), *history(), row("From the agents, with --metrics"), *hardware()]
+    panels += [row("Collectors"), *collectors()]
     return board("fleet", __doc__, [component], panels)

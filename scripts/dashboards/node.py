@@ -85,14 +85,29 @@ def results() -> list[Panel]:
     ]
 
 
+def numbered(query: str) -> str:
+    """Gives each GPU's series its index."""
+    return f"({query}) * on (gpu) group_left (index) topk by (gpu) (1, {agent('gpu_info', 'gpu, index')})"
+
+
+def throttling() -> Panel:
+    reasons = agent("gpu_throttle_info", "gpu, reason", 'reason!="idle"')
+    none = f'label_replace(0 * {agent("gpu_info", "gpu")}, "reason", "none", "", "")'
+    legends = {"GPU {{index}}: {{reason}}": numbered(f"{reasons} or on (gpu) {none}")}
+    return timeline(
+        "Throttling", legends, words(("free", "green"), ("throttled", "orange")), width=24
+    )
+
+
 def readings() -> list[Panel]:
     def each(title: str, metric: str, unit: str, where: str = "") -> Panel:
-        numbered = (
-            f"{agent(metric, 'gpu', where)} * on (gpu) group_left (index) "
-            f"topk by (gpu) (1, {agent('gpu_info', 'gpu, index')})"
-        )
-        return graph(title, {"GPU {{index}}": numbered}, unit=unit)
+        return graph(title, {"GPU {{index}}": numbered(agent(metric, "gpu", where))}, unit=unit)
 
+    def split(title: str, metric: str, label: str) -> Panel:
+        query = numbered(agent(metric, f"gpu, {label}"))
+        return graph(title, {"GPU {{index}}: {{" + label + "}}": query}, width=12)
+
+    replays = f"max by (gpu) (rate(gpuvitals_gpu_pcie_replays_total{{{THIS}}}[$__rate_interval]))"
     times = agent("agent_case_seconds", "stack, case")
     return [
         each("Temperature", "gpu_temperature_celsius", "celsius", 'part="core"'),
@@ -101,6 +116,12 @@ def readings() -> list[Panel]:
         each("Utilisation", "gpu_utilization_ratio", "percentunit"),
         each("Memory in use", "gpu_memory_used_bytes", "bytes"),
         each("Corrected ECC errors", "gpu_ecc_errors_total", "short", 'kind="corrected"'),
+        each("PCIe lanes", "gpu_pcie_lanes", "short"),
+        each("PCIe generation, which falls when idle", "gpu_pcie_generation", "short"),
+        graph("PCIe replays a second", {"GPU {{index}}": numbered(replays)}),
+        split("NVLinks", "gpu_nvlinks", "state"),
+        split("Remapped rows", "gpu_remapped_rows", "kind"),
+        throttling(),
         graph("Case times", {"{{case}} ({{stack}})": times}, unit="s", width=24),
     ]
 

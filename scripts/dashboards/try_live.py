@@ -80,7 +80,7 @@ class Site:
 
     def rig(self, *changes: str) -> dict[str, str]:
         """Sets up the stand-in node, and gives the variables that put a process on it."""
-        command = [f"{self.folder}/rig", f"{self.folder}/node", "defect=conv"]
+        command = [f"{self.folder}/rig", f"{self.folder}/node", "defect=conv", "nvlinks=18"]
         lines = subprocess.check_output([*command, *changes], text=True).splitlines()
         return dict(line.split("=", 1) for line in lines)
 

@@ -7,12 +7,12 @@ use std::{env, path::Path, process::ExitCode};
 use gpuvitals_standins::{
     Effect::{ErraticValue, Hang, Slower, WrongValue},
     Library, Rig,
-    script::{Failure, Listing},
+    script::{Failure, Listing, Sensor},
 };
 
 const GPUS: u32 = 2;
 const USAGE: &str = "usage: rig FOLDER [sick=GPU] [hung=GPU] [busy=GPU] [xid=CODE] [defect=WORK] \
-    [slower=TIMES] [driver=VERSION] [boot=ID] [nvml=STATUS]";
+    [slower=TIMES] [driver=VERSION] [boot=ID] [nvml=STATUS] [nvlinks=COUNT]";
 
 fn main() -> ExitCode {
     let words: Vec<_> = env::args().skip(1).collect();
@@ -57,6 +57,11 @@ fn apply(rig: &Rig, change: &str) -> Option<()> {
         "nvml" => {
             let failure = Failure::Status(value.parse().ok()?);
             rig.edit(|script| script.nvml_init = Some(failure));
+        }
+        "nvlinks" => {
+            let count: u64 = value.parse().ok()?;
+            let links = [(Sensor::NvLinks, count), (Sensor::NvLinksUp, count)];
+            rig.edit(|script| script.gpus.iter_mut().for_each(|gpu| gpu.sensors.extend(links)));
         }
         "boot" => rig.tree.boot(value),
         _ => return None,

@@ -75,6 +75,8 @@ monitoring:
   # comes with a PodMonitor.
   serviceMonitor: true
   alertRules: true
+  # Where your copy of the docs folder is on the web, for the runbook_url of each alert.
+  manualUrl: ""
   # What your Prometheus selects them by, as in {release: kube-prometheus-stack}.
   labels: {}
   # A ConfigMap for Grafana's dashboard loader.

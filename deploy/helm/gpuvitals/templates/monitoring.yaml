@@ -35,7 +35,11 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "gpuvitals.labelled" (list . "alerts" $monitoring.labels) | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yml" | required "files/alerts.yml is missing" | nindent 2 }}
+{{- $rules := .Files.Get "files/alerts.yml" | required "files/alerts.yml is missing" }}
+{{- with $monitoring.manualUrl }}
+{{- $rules = replace "file:///usr/share/doc/gpuvitals/docs" (trimSuffix "/" .) $rules }}
+{{- end }}
+spec: {{- $rules | nindent 2 }}
 ---
 {{- end }}
 {{- if $monitoring.dashboards }}
