@@ -102,9 +102,9 @@ mirror!(Finding as Finding:
     interval_pct gpus racks events class since upgraded_nodes control_nodes reproduce acknowledged
     simulated evidence);
 mirror!(Change as Change: component from to);
-mirror!(Evidence as Evidence: notes cases nodes);
+mirror!(Evidence as Evidence: notes cases nodes is_throughput);
 mirror!(CaseEffect as CaseEffect: case effect_pct interval_pct nodes);
-mirror!(NodeEvidence as NodeEvidence: node role at before after change_pct readings);
+mirror!(NodeEvidence as NodeEvidence: node gpu_model role at before after change_pct readings);
 mirror!(Reading as Reading: time change_pct);
 mirror!(Acknowledgement as Acknowledgement: finding note time cause cases events effect_pct);
 mirror!(Advisory as Advisory:

@@ -53,8 +53,9 @@ impl Analysis {
         self.judgements.iter().filter_map(|judgement| judgement.evidence.as_ref())
     }
 
+    /// The nodes in service.
     pub(crate) fn population(&self) -> &Population {
-        self.population.get_or_init(|| Population::of(&self.fleet))
+        self.population.get_or_init(|| Population::of(self.fleet.serving()))
     }
 
     /// With their evidence, the most pressing first.
@@ -95,7 +96,10 @@ impl Analysis {
     /// The newest first.
     pub fn rollouts(&self) -> &[Rollout] {
         self.rollouts.get_or_init(|| {
-            let mut all = Vec::from_iter(self.evidence().filter_map(|it| gate::rollout(self, it)));
+            let nodes =
+                Population::of(self.fleet.members.iter().filter(|it| it.node.is_in_fleet()));
+            let mut all =
+                Vec::from_iter(self.evidence().filter_map(|it| gate::rollout(self, it, &nodes)));
             all.sort_by_key(|rollout| Reverse(rollout.started));
             all
         })

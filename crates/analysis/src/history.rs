@@ -60,6 +60,11 @@ impl Node {
         !(self.is_retired || self.is_short_lived && self.presence == Presence::Left)
     }
 
+    /// It counts as running its last known versions, even if the import that named it has ended.
+    pub(crate) fn is_in_fleet(&self) -> bool {
+        self.is_member && self.is_listed()
+    }
+
     /// An imported node leaves service by not being named again.
     pub(crate) fn is_in_service(&self) -> bool {
         self.is_member
@@ -84,6 +89,13 @@ impl Member {
         self.node.is_in_service()
             && !self.node.has_stopped
             && self.contact.is_some_and(|contact| !contact.is_away && !contact.is_busy)
+    }
+
+    /// Its agent is connected, and says that no test could start.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.node.is_in_service()
+            && !self.node.has_stopped
+            && self.contact.is_some_and(|contact| !contact.is_away && contact.is_busy)
     }
 
     /// Each unit's latest epoch with runs, unless the node has gone on without that stack or those GPUs.

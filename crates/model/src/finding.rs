@@ -152,6 +152,9 @@ pub struct Evidence {
     pub cases: Vec<CaseEffect>,
     /// Of the worst case: affected nodes first, then others for comparison. Long lists are cut.
     pub nodes: Vec<NodeEvidence>,
+    /// The worst case measures a throughput. Its changes are given as the rise in time all the same.
+    #[serde(default)]
+    pub is_throughput: bool,
 }
 
 /// How far one case moved.
@@ -167,6 +170,9 @@ pub struct CaseEffect {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeEvidence {
     pub node: String,
+    /// Empty if it is not known.
+    #[serde(default)]
+    pub gpu_model: String,
     pub role: Role,
     /// When the node changed; for a control, when the nodes that it is compared with did.
     pub at: Timestamp,
@@ -212,7 +218,8 @@ impl Acknowledgement {
         Self {
             finding: finding.id.clone(),
             note: note.into(),
-            time,
+            // A node's clock may be ahead, and what begins after this time counts as a relapse.
+            time: finding.since.map_or(time, |since| since.max(time)),
             cause: finding.cause,
             cases: finding.cases.clone(),
             events: finding.events.clone(),
@@ -220,7 +227,7 @@ impl Acknowledgement {
         }
     }
 
-    /// It lapses when the harm spreads to new cases or doubles.
+    /// It lapses when the harm spreads to new cases or doubles. The analysis also ends it at a relapse.
     pub fn covers(&self, finding: &Finding) -> bool {
         let doubled =
             self.effect_pct.zip(finding.effect_pct).is_some_and(|(then, now)| now >= 2.0 * then);

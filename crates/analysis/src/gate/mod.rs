@@ -80,12 +80,12 @@ pub(crate) fn answer(
         }
     }
     let version = format!("{} {}", query.component, query.version);
-    awaited.extend(waves::named(&analysis.fleet, &query.nodes, &version, |set: &VersionSet| {
-        set.iter().any(is_meant)
-    }));
-    if !awaited.is_empty() {
+    let has_it = |set: &VersionSet| set.iter().any(is_meant);
+    awaited.extend(waves::named(&analysis.fleet, &query.nodes, &version, has_it));
+    if !awaited.is_empty() || gate.verdict == Verdict::Wait {
         gate.verdict = Verdict::Wait;
-        gate.reasons.splice(..0, awaited);
+        let busy = waves::busy(&analysis.fleet, query, &version, has_it);
+        gate.reasons.splice(..0, awaited.into_iter().chain(busy));
     }
     gate.not_covered.push(BEYOND_THE_TESTS.into());
     gate
@@ -144,7 +144,7 @@ fn judge(analysis: &Analysis, rollout: &Evidence, query: &GateQuery, gate: &mut 
     for &model in models {
         let (evidence, nodes) =
             (rollout.models.get(model).unwrap_or(&untried), sizes.get(model).copied().unwrap_or(0));
-        let check = ModelCheck { analysis, query, rollout, model: evidence, nodes };
+        let check = ModelCheck { analysis, query, rollout, name: model, model: evidence, nodes };
         let model = if model.is_empty() { "GPUs of unknown model" } else { model };
         let reasons = check.vouch().map(|reason| vec![reason]).unwrap_or_else(|missing| {
             gate.verdict = Verdict::Wait;
@@ -172,7 +172,11 @@ fn is_about(query: &GateQuery, model: &str) -> bool {
 }
 
 /// None for a version that has only ever stood beside an older one, with nothing against it.
-pub(crate) fn rollout(analysis: &Analysis, evidence: &Evidence) -> Option<Rollout> {
+pub(crate) fn rollout(
+    analysis: &Analysis,
+    evidence: &Evidence,
+    nodes: &Population,
+) -> Option<Rollout> {
     let (component, to) = (evidence.target.component.as_str(), evidence.target.number.as_str());
     let findings = analysis
         .findings()
@@ -203,8 +207,8 @@ pub(crate) fn rollout(analysis: &Analysis, evidence: &Evidence) -> Option<Rollou
         started: timestamp(evidence.started),
         latest: timestamp(evidence.latest),
         nodes_reached: evidence.nodes as u32,
-        nodes_running: analysis.population().running(std::slice::from_ref(&evidence.target)) as u32,
-        nodes_remaining: analysis.population().running(&evidence.from) as u32,
+        nodes_running: nodes.running(std::slice::from_ref(&evidence.target)) as u32,
+        nodes_remaining: nodes.running(&evidence.from) as u32,
         gpu_models: names(evidence.models.keys().map(|model| model.as_str())),
         verdict: gate.verdict,
         reasons: gate.reasons,

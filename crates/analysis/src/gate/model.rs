@@ -24,6 +24,8 @@ pub(super) struct ModelCheck<'a> {
     pub analysis: &'a Analysis,
     pub query: &'a GateQuery,
     pub rollout: &'a Evidence,
+    /// Empty if the model is not known.
+    pub name: &'a str,
     pub model: &'a ModelEvidence,
     /// The model's nodes that have the version or could take it.
     pub nodes: usize,
@@ -177,6 +179,7 @@ impl ModelCheck<'_> {
         }
     }
 
+    /// What was accepted on other GPU models excuses nothing on this one.
     fn acknowledged<'f>(
         &'f self,
         kind: Kind,
@@ -185,6 +188,7 @@ impl ModelCheck<'_> {
         let is_failure = |kind| matches!(kind, Kind::WrongResult | Kind::Failure);
         self.analysis.findings().iter().filter(move |finding| {
             finding.acknowledged.is_some()
+                && (self.name.is_empty() || finding.gpu_models.iter().any(|it| it == self.name))
                 && (finding.kind == kind || (kind == Kind::Failure && is_failure(finding.kind)))
                 && case.is_none_or(|case| finding.cases.contains(case))
         })

@@ -1,11 +1,11 @@
-//! How many nodes in service run each version.
+//! How many nodes run each version.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use crate::{
-    roster::Fleet,
+    history::Member,
     version::{Name, Version, VersionSet},
 };
 
@@ -14,9 +14,9 @@ use crate::{
 pub(crate) struct Population(Vec<(Vec<(Name, VersionSet)>, usize)>);
 
 impl Population {
-    pub(crate) fn of(fleet: &Fleet) -> Self {
+    pub(crate) fn of<'m>(members: impl Iterator<Item = &'m Member>) -> Self {
         let mut groups: FxHashMap<Vec<_>, usize> = FxHashMap::default();
-        for member in fleet.serving() {
+        for member in members {
             let units = member
                 .stays()
                 .filter(|stay| stay.unit.has_gpus() || stay.runs > 0)

@@ -110,6 +110,27 @@ pub(super) fn named(
     sentences.into_iter().flatten().collect()
 }
 
+/// Names the nodes that have the version, and whose jobs keep them from testing it.
+pub(super) fn busy(
+    fleet: &Fleet,
+    query: &GateQuery,
+    version: &str,
+    has_it: impl Fn(&VersionSet) -> bool,
+) -> Option<String> {
+    let members = match &query.nodes[..] {
+        [] => Vec::from_iter(&fleet.members),
+        named => named.iter().filter_map(|name| fleet.member(name)).collect(),
+    };
+    let busy = members.into_iter().filter(|member| {
+        member.is_busy()
+            && member.stays().any(|stay| is_about(query, &stay.unit.cohort.model))
+            && Progress::of(member, &has_it).is_some_and(Progress::needs_runs)
+    });
+    let names = Vec::from_iter(busy.map(|member| &*member.node.name));
+    sentence(&names, &format!("too busy to test {version}"))
+        .map(|it| format!("{it} Drain them, or wait for their jobs to end."))
+}
+
 fn has_vanished(member: &Member) -> bool {
     let is_away = member.node.has_stopped || member.contact.is_some_and(|contact| contact.is_away);
     match member.node.presence() {

@@ -113,6 +113,7 @@ impl<'a> Course<'a> {
                 Move::new(unit.stay, column, Metric::Time, self.past + change, self.now),
                 self.noise,
             )),
+            opened: unit.slow_since(column, (self.past + change + self.now) / 2.0),
             peers,
             note: Some(format!("Its latest runs were slower than its first ones{net}.")),
             ..Symptom::new(

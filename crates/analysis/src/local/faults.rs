@@ -16,11 +16,8 @@ use crate::{
     rollout::is_failing,
     signal::Probe,
     stats::most,
-    summary::{CheckKind, EARLY_RUNS, Fault, Trouble},
+    summary::{CheckKind, Fault, GpuSet, Trouble, keeps_returning},
 };
-
-/// Failures in the latest 12 runs.
-const OFTEN: u32 = 4;
 
 /// A check that fails on a unit, or did lately.
 #[derive(Clone, Copy)]
@@ -75,9 +72,9 @@ pub(super) fn examine<'a>(
                     );
                 }
                 _ if class.is_none() && !has_passed => {}
-                CheckKind::Driver => symptoms.extend(ailment.symptoms()),
+                CheckKind::Driver => symptoms.extend(ailment.symptoms(now)),
                 _ if blame == Blame::Gpu || (!known_defect && (has_passed || peers_pass())) => {
-                    symptoms.extend(ailment.symptoms())
+                    symptoms.extend(ailment.symptoms(now))
                 }
                 _ => old_news.push(ailment),
             }
@@ -92,12 +89,13 @@ impl<'a> Ailment<'a> {
     }
 
     /// What has healed is let go after a week or at the next change, and what was last tried on
-    /// other versions after a week.
+    /// other versions after a week. A repair is a change too, but what it has healed stays on record.
     fn is_recent(&self, now: Tick) -> bool {
         let is_in_a_week = now.saturating_sub(self.trouble.last) < WEEK;
+        let is_of_a_gpu = self.trouble.fault.blame == Blame::Gpu;
         let signs = [
             !self.trouble.failing.is_empty(),
-            self.trouble.last >= self.unit.stay.start,
+            self.trouble.last >= self.unit.stay.start || (is_of_a_gpu && is_in_a_week),
             is_in_a_week,
         ];
         signs.into_iter().filter(|&it| it).count() >= 2
@@ -114,42 +112,119 @@ impl<'a> Ailment<'a> {
         })
     }
 
-    /// One pass does not clear what has failed often, and has come back after passing.
-    fn keeps_returning(&self) -> bool {
-        let runs = self.unit.stay.cut.failures(self.column).map_or(0, |it| it.latest[1]);
-        let streaks = (runs & !(runs >> 1)).count_ones();
-        runs.count_ones() >= OFTEN
-            && streaks >= 2
-            && (runs.trailing_zeros() as usize) < 2 * EARLY_RUNS
+    /// The GPUs that its failures still concern. A check that is no case has one, for the node.
+    fn fitted(&self) -> GpuSet {
+        if self.check().case().is_some() { self.unit.current.fitted } else { self.trouble.failed }
+    }
+
+    /// When each of the GPUs behind these slots last passed a burn-in. A failure that names none
+    /// concerns all.
+    fn burn_ins(&self, gpus: GpuSet) -> impl Iterator<Item = Tick> {
+        let current = self.unit.current;
+        let gpus = if self.are_named(gpus) { gpus } else { current.fitted };
+        gpus.slots().filter(|&slot| !current.uuids[slot].is_empty()).map(|at| current.burned_in[at])
+    }
+
+    fn are_named(&self, gpus: GpuSet) -> bool {
+        self.check().case().is_some()
+            && gpus.slots().all(|slot| !self.unit.current.uuids[slot].is_empty())
+    }
+
+    /// How it stands on these GPUs, on which it has failed, and why.
+    fn standing(&self, gpus: GpuSet) -> (Standing, &'static str) {
+        let (Self { unit, column, trouble }, fitted) = (*self, self.fitted());
+        let is_burned_in = self.burn_ins(gpus & fitted).min().is_some_and(|it| it > trouble.last);
+        let runs = unit.stay.cut.failures(column).map_or(0, |it| it.latest[1]);
+        let is_repeated = trouble.runs > 1 || trouble.since < trouble.first;
+        match () {
+            () if !(trouble.failing & gpus & fitted).is_empty() && is_repeated => {
+                (Standing::Confirmed, "It has failed in more than one run, and not passed since.")
+            }
+            () if !(trouble.failing & gpus & fitted).is_empty() => {
+                (Standing::Suspected, "It has failed in one run, and not passed since.")
+            }
+            () if (gpus & fitted).is_empty() => {
+                (Standing::Recovered, "What failed has been replaced.")
+            }
+            () if is_burned_in => {
+                (Standing::Recovered, "It passes again, and has passed a burn-in.")
+            }
+            () if trouble.last < unit.stay.start => {
+                (Standing::Recovered, "It passes again, after a change.")
+            }
+            () if trouble.fault.kind == Kind::WrongResult => (
+                Standing::Suspected,
+                "It passes again, but a GPU that is right most of the time can still spoil jobs.",
+            ),
+            () if keeps_returning(runs) => {
+                (Standing::Suspected, "It passes again, but keeps coming back.")
+            }
+            () => (Standing::Recovered, "It passes again."),
+        }
     }
 
     fn symptom(&self, site: Site, standing: Standing) -> Symptom<'a> {
         let Self { unit, column, trouble } = *self;
         let symptom = Symptom::new(unit, site, trouble.fault.kind, standing, trouble.since);
-        Symptom { column: Some(column), fault: Some(&trouble.fault), ..symptom }
+        Symptom {
+            column: Some(column),
+            fault: Some(&trouble.fault),
+            opened: trouble.opened,
+            ..symptom
+        }
     }
 
-    fn symptoms(self) -> Vec<Symptom<'a>> {
-        let (trouble, current, is_case) =
-            (self.trouble, self.unit.current, self.check().case().is_some());
-        let fitted = if is_case { current.fitted } else { trouble.failed };
-        let (failing, failed) = (trouble.failing & fitted, trouble.failed & fitted);
-        let (gpus, standing) = match (failing.is_empty(), trouble.fault.kind) {
-            (false, _) if trouble.runs > 1 || trouble.since < trouble.first => {
-                (failing, Standing::Confirmed)
-            }
-            (false, _) => (failing, Standing::Suspected),
-            // A GPU that is right most of the time is the dangerous kind.
-            (true, Kind::WrongResult) => (failed, Standing::Suspected),
-            (true, _) if self.keeps_returning() => (failed, Standing::Suspected),
-            (true, _) => (failed, Standing::Recovered),
-        };
-        let are_named = is_case && gpus.slots().all(|slot| !current.uuids[slot].is_empty());
-        let is_one_gpu = trouble.fault.blame == Blame::Gpu && gpus.len() == 1;
-        if are_named && (!gpus.is_most_of(trouble.tested & fitted) || is_one_gpu) {
-            gpus.slots().map(|slot| self.symptom(Site::Gpu(slot), standing)).collect()
+    fn symptom_on(&self, site: Site, gpus: GpuSet) -> Symptom<'a> {
+        let (&Trouble { opened, since, .. }, (standing, note)) =
+            (self.trouble, self.standing(gpus));
+        // A burn-in clears what passes alone do not, so a failure after it is a relapse.
+        let was_cleared = self.burn_ins(gpus).min().is_some_and(|it| it > opened);
+        let opened = if was_cleared { since } else { opened };
+        Symptom { opened, note: Some(note.into()), ..self.symptom(site, standing) }
+    }
+
+    /// Whether failures on these GPUs, of those that were tested, are the node's and not their own.
+    fn is_of_the_node(&self, gpus: GpuSet, tested: GpuSet) -> bool {
+        let is_one_gpu = self.trouble.fault.blame == Blame::Gpu && gpus.len() == 1;
+        !self.are_named(gpus) || (gpus.is_most_of(tested) && !is_one_gpu)
+    }
+
+    fn on_each(&self, gpus: GpuSet) -> Vec<Symptom<'a>> {
+        gpus.slots().map(|slot| self.symptom_on(Site::Gpu(slot), GpuSet::only(slot))).collect()
+    }
+
+    fn symptoms(self, now: Tick) -> Vec<Symptom<'a>> {
+        let (trouble, fitted) = (self.trouble, self.fitted());
+        let failing = trouble.failing & fitted;
+        let gpus = if failing.is_empty() { trouble.failed & fitted } else { failing };
+        let mut symptoms = self.of_removed_gpus(now);
+        match self.is_of_the_node(gpus, trouble.tested & fitted) {
+            true => symptoms.push(self.symptom_on(Site::Node, gpus)),
+            false => symptoms.extend(self.on_each(gpus)),
+        }
+        symptoms
+    }
+
+    /// What failed on GPUs that were swapped out stays on record for a week.
+    fn of_removed_gpus(&self, now: Tick) -> Vec<Symptom<'a>> {
+        let (trouble, seen) = (self.trouble, &self.unit.current.seen);
+        let removed = (trouble.failed - self.fitted()).slots();
+        let removed =
+            GpuSet::from_iter(removed.filter(|&at| now.saturating_sub(seen[at].1) < WEEK));
+        let Some(left) = removed.slots().map(|at| seen[at].1).max() else { return Vec::new() };
+        let old = GpuSet::from_iter(trouble.tested.slots().filter(|&at| seen[at].0 <= left));
+        if !self.is_of_the_node(trouble.failed & old, old) {
+            return self.on_each(removed);
+        }
+        // New GPUs clear a fault of the whole node only by passing the case.
+        let symptom = self.symptom_on(Site::Node, removed);
+        if !(trouble.failing & removed).is_empty() && (trouble.tested - old).is_empty() {
+            let note = Some("The new GPUs have not run this case yet.".into());
+            vec![Symptom { standing: Standing::Suspected, note, ..symptom }]
+        } else if (trouble.failed & self.fitted()).is_empty() {
+            vec![symptom]
         } else {
-            vec![self.symptom(Site::Node, standing)]
+            Vec::new()
         }
     }
 

@@ -24,7 +24,7 @@ use crate::{
     report::{Claim, Culprit, MOST_ROWS, Move, Row, Seen},
     signal::{Probe, Signal},
     stats::{Estimate, centre_and_spread, error_of_median, median, most},
-    summary::{CheckKind, Cohort, Current, EventCode, Fault},
+    summary::{CaseCut, CheckKind, Cohort, Current, EventCode, Fault, Level},
     version::VersionSet,
 };
 
@@ -52,6 +52,8 @@ struct Symptom<'a> {
     column: Option<usize>,
     event: Option<EventCode>,
     since: Tick,
+    /// When it last came after a time without it, or 0.
+    opened: Tick,
     /// The move, and how far chance alone would take it.
     shift: Option<(Move, f32)>,
     fault: Option<&'a ArcIntern<Fault>>,
@@ -157,6 +159,28 @@ impl<'a> Present<'a> {
     fn case(self, column: usize) -> Option<&'a CaseName> {
         self.stay.unit.columns[column].check.case()
     }
+
+    /// When a case that is slow now last rose above `level`, whatever changes came since. 0 if it
+    /// was never below.
+    fn slow_since(self, column: usize, level: f32) -> Tick {
+        let is_below = |it: Option<Level>| it.is_some_and(|it| it.value < level);
+        let early = self.stay.cut.cases.get(column).and_then(|case| case.time.early());
+        if is_below(early) {
+            return self.current.cases[column].risen_since;
+        }
+        let mut later = self.stay;
+        for stay in self.stay.earlier() {
+            let Some(case) = stay.epoch().cut.cases.get(column) else { break };
+            if is_below(case.time.latest()) {
+                return later.start;
+            } else if is_below(case.time.early()) {
+                // The delay is kept to about 2%, and must not come out too long.
+                return stay.start + (0.97 * case.rose_after.get() * CaseCut::DELAY) as Tick;
+            }
+            later = stay;
+        }
+        0
+    }
 }
 
 /// An even sample.
@@ -167,7 +191,20 @@ fn some<T>(units: &[T]) -> impl Iterator<Item = &T> + Clone {
 impl<'a> Symptom<'a> {
     fn new(unit: Present<'a>, site: Site, kind: Kind, standing: Standing, since: Tick) -> Self {
         let (column, event, shift, fault, peers, note) = Default::default();
-        Self { unit, site, kind, standing, column, event, since, shift, fault, peers, note }
+        Self {
+            unit,
+            site,
+            kind,
+            standing,
+            column,
+            event,
+            since,
+            opened: since,
+            shift,
+            fault,
+            peers,
+            note,
+        }
     }
 }
 
@@ -213,8 +250,7 @@ fn place<'a>(units: &[Present<'a>], symptoms: &[Symptom<'a>]) -> Vec<Claim> {
 
 fn claim(culprit: Culprit, symptoms: &[&Symptom<'_>]) -> Claim {
     let first = symptoms[0];
-    let standing =
-        symptoms.iter().map(|symptom| symptom.standing).fold(first.standing, Standing::min);
+    let gravest = symptoms.iter().min_by_key(|symptom| symptom.standing).unwrap_or(&first);
     let shifts = || symptoms.iter().filter_map(|symptom| symptom.shift.as_ref());
     let noise = median(shifts().map(|(_, noise)| *noise)).unwrap_or(0.0);
     let effect = centre_and_spread(shifts().map(|(moved, _)| moved.after - moved.before));
@@ -256,9 +292,10 @@ fn claim(culprit: Culprit, symptoms: &[&Symptom<'_>]) -> Claim {
         fault: symptoms.iter().filter_map(|symptom| symptom.fault).min().cloned(),
         affected: symptoms.iter().map(|symptom| (symptom.unit.stay.id, f32::MAX)).collect(),
         since: symptoms.iter().map(|symptom| symptom.since).fold(first.since, Tick::min),
+        opened: symptoms.iter().map(|symptom| symptom.opened).fold(first.opened, Tick::min),
         controls: first.peers,
-        notes: first.note.clone().into_iter().chain(heat).collect(),
+        notes: gravest.note.clone().into_iter().chain(heat).collect(),
         rows: rows.map(row).collect(),
-        ..Claim::new(culprit, first.kind, standing)
+        ..Claim::new(culprit, first.kind, gravest.standing)
     }
 }

@@ -82,9 +82,15 @@ fn of_case<'a>(alike: &[Present<'a>], probe: &Probe) -> Vec<Candidate<'a>> {
     let (mut found, mut all) = (Vec::new(), 0);
     for (unit, column, _, now) in alike.iter().filter_map(timed) {
         let latest = &unit.current.cases[column];
-        let symptom = |site, before, after, note| Symptom {
+        let symptom = |site, before: f32, after: f32, note| Symptom {
             column: Some(column),
             shift: Some((Move::new(unit.stay, column, Metric::Time, before, after), noise)),
+            // A GPU that has slowed is a straggler, so this one has always been behind.
+            opened: if site == Site::Node {
+                unit.slow_since(column, (before + after) / 2.0)
+            } else {
+                0
+            },
             peers: peers.len() - 1,
             note: Some(note),
             ..Symptom::new(unit, site, Kind::Slower, Standing::Confirmed, unit.stay.start)

@@ -54,7 +54,11 @@ pub(super) fn symptoms<'a>(
                 && chance <= 0.001 / members.len() as f64
                 && !explained.covers_node(member, (Kind::Xid, None, Some(code)))
             {
+                // A week without it ends the finding.
+                let all = &member.node.events[&code];
+                let episode = all.chunk_by(|a, b| b.first.saturating_sub(a.last) < WEEK).last();
                 symptoms.extend(Present::all(member).map(|unit| Symptom {
+                    opened: episode.map_or(0, |sightings| sightings[0].first),
                     event: Some(code),
                     peers: members.len() - 1,
                     note: Some(format!("It was logged on {slots} occasions in two weeks.")),

@@ -56,6 +56,9 @@ pub(crate) struct Claim {
     /// The sets of changes that it may have been blamed on, on less evidence.
     pub suspects: BTreeSet<Vec<Version>>,
     pub since: Tick,
+    /// For trouble that no upgrade explains: when it last came after a time without it. 0 if no
+    /// such time is known.
+    pub opened: Tick,
     pub upgraded: usize,
     pub controls: usize,
     pub notes: Vec<String>,
@@ -81,6 +84,7 @@ impl Claim {
             changes,
             suspects,
             since: NEVER,
+            opened: 0,
             upgraded,
             controls,
             notes,

@@ -2,6 +2,7 @@
 //! acknowledgements over them.
 
 mod claim;
+mod episode;
 mod ids;
 mod row;
 mod wording;
@@ -21,7 +22,7 @@ pub(crate) use self::{
     wording::list,
 };
 use crate::{
-    clock::timestamp,
+    clock::{tick, timestamp},
     history::{History, Stay, count_nodes, group_by, names},
     stats::percent,
 };
@@ -43,7 +44,8 @@ impl Report {
         acknowledgements: &[Acknowledgement],
     ) -> Self {
         let mut report = Self::default();
-        for (id, mut claims) in group_by(claims, |claim| ids::of(claim.kind, &claim.culprit)) {
+        let mut groups = group_by(claims, |claim| ids::of(claim.kind, &claim.culprit));
+        for (id, claims) in &mut groups {
             claims.sort_by(|a, b| {
                 let size = |claim: &Claim| claim.effect.map_or(0.0, |effect| effect.median);
                 let reach =
@@ -55,9 +57,9 @@ impl Report {
                     .then(reach(a).cmp(&reach(b)))
             });
             let mut rows = claims[0].rows.clone();
-            rows.sort_by(|a, b| (a.role, &a.node).cmp(&(b.role, &b.node)));
-            report.findings.push(finding(history, id.clone(), &claims, &rows));
-            report.details.insert(id, (rows, suspects(history, &claims)));
+            rows.sort_by(|a, b| (a.role, &a.model, &a.node).cmp(&(b.role, &b.model, &b.node)));
+            report.findings.push(finding(history, id.clone(), claims, &rows));
+            report.details.insert(id.clone(), (rows, suspects(history, claims)));
         }
         let urgency =
             |it: &Finding| (!it.needs_attention(), it.cause, it.kind, it.status, it.since);
@@ -68,7 +70,9 @@ impl Report {
         let places = Vec::from_iter(oldest_first.iter().map(|it| report.place_of(&it.finding)));
         for (acknowledgement, place) in oldest_first.into_iter().zip(places) {
             let finding = place.map(|at| &mut report.findings[at]);
-            if let Some(finding) = finding.filter(|finding| acknowledgement.covers(finding)) {
+            if let Some(finding) = finding.filter(|finding| acknowledgement.covers(finding))
+                && episode::began(history, &groups[&finding.id]) <= tick(acknowledgement.time)
+            {
                 finding.acknowledged = Some(acknowledgement.clone());
             }
         }
@@ -120,6 +124,18 @@ fn suspects(history: &History, claims: &[&Claim]) -> Suspects {
     Suspects { changes, gpus }
 }
 
+/// What confirms a finding whose worst claim alone does not.
+fn confirmation(history: &History, claims: &[&Claim]) -> Vec<String> {
+    let confirmed = claims.iter().position(|claim| claim.standing == Standing::Confirmed);
+    let Some(claim) = confirmed.filter(|&at| at > 0).map(|at| claims[at]) else { return vec![] };
+    let case = claim.case.as_ref().map(|case| format!(" in {case}")).unwrap_or_default();
+    let models = names(stays(history, claim).map(|stay| stay.unit.cohort.model.as_str()));
+    let models =
+        if models.is_empty() { String::new() } else { format!(" on {}", list(models, "and")) };
+    let notes = claim.notes.iter().filter(|note| !claims[0].notes.contains(note)).cloned();
+    [format!("The evidence is stronger{case}{models}.")].into_iter().chain(notes).collect()
+}
+
 /// `claims` are about one culprit and kind, the worst first.
 fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Finding {
     let worst = claims[0];
@@ -150,7 +166,8 @@ fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Fi
     let nodes = names(units.iter().map(|stay| &*stay.node.profile.name));
     let message = worst.fault.iter().filter(|fault| !fault.message.is_empty());
     let reported = message.map(|fault| format!("As a node reported it: {}", fault.message));
-    let notes = worst.notes.iter().cloned().chain(reported).collect();
+    let notes =
+        worst.notes.iter().cloned().chain(confirmation(history, claims)).chain(reported).collect();
     let job_costs = String::from_iter(wording::job_costs(&cases));
     let mut finding = Finding {
         changes: BTreeSet::from_iter(claims.iter().flat_map(|it| &it.changes))
@@ -180,7 +197,12 @@ fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Fi
             stays(history, worst).map(|it| it.unit.cohort.stack.as_str()).min(),
         ),
         simulated: units.iter().any(|stay| stay.node.is_simulated),
-        evidence: Some(Evidence { notes, cases, nodes: rows.iter().map(Row::spell).collect() }),
+        evidence: Some(Evidence {
+            notes,
+            cases,
+            nodes: rows.iter().map(Row::spell).collect(),
+            is_throughput: rows.first().is_some_and(Row::is_throughput),
+        }),
         nodes,
         ..Finding::new(id, cause, worst.kind, status)
     };

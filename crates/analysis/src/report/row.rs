@@ -13,9 +13,10 @@ use crate::{
     history::Stay,
     stats::percent,
     summary::{Cohort, Column, Metric},
+    version::Name,
 };
 
-/// The most affected nodes that a finding's evidence lists.
+/// The most affected nodes of one GPU model that a finding's evidence lists.
 pub(crate) const MOST_ROWS: usize = 100;
 /// The runs plotted on each side of a change.
 const PLOTTED: usize = 10;
@@ -23,6 +24,7 @@ const PLOTTED: usize = 10;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Row {
     pub node: Arc<str>,
+    pub model: Name,
     pub role: Role,
     at: Tick,
     seen: Seen,
@@ -76,7 +78,12 @@ impl Move {
 
 impl Row {
     pub(crate) fn new(stay: Stay<'_>, role: Role, at: Tick, seen: Seen) -> Self {
-        Self { node: Arc::clone(&stay.node.name), role, at, seen }
+        let model = stay.unit.cohort.model.clone();
+        Self { node: Arc::clone(&stay.node.name), model, role, at, seen }
+    }
+
+    pub(super) fn is_throughput(&self) -> bool {
+        matches!(&self.seen, Seen::Move(it) if it.metric == Metric::Time && it.column.is_throughput)
     }
 
     /// Its readings are the two medians.
@@ -91,6 +98,7 @@ impl Row {
         };
         NodeEvidence {
             node: self.node.to_string(),
+            gpu_model: self.model.to_string(),
             role: self.role,
             at: timestamp(self.at),
             before,

@@ -90,19 +90,30 @@ pub(super) fn job_costs(cases: &[CaseEffect]) -> impl Iterator<Item = String> {
 }
 
 pub(super) fn advice(finding: &Finding, worst: &Claim) -> String {
+    let is_open = finding.status != Standing::Recovered;
+    let is_lone = matches!(worst.culprit, Culprit::Gpu { .. } | Culprit::Node(_));
+    // A node that blames its GPU does not know that others have the same trouble.
+    let from_the_node = (worst.fault.as_ref())
+        .filter(|it| is_open && !it.advice.is_empty() && (is_lone || it.blame != Blame::Gpu));
     let mut advice = match &worst.culprit {
         Culprit::Upgrade { versions, is_combination } => {
             for_upgrade(finding, versions, *is_combination)
         }
-        _ if finding.status == Standing::Recovered => {
-            vec!["It passes again. Look into it if it comes back.".into()]
-        }
+        _ if !is_open => vec!["Nothing needs doing unless it comes back.".into()],
+        // The node knows the error, and the fleet has nothing to add.
+        _ if is_lone && from_the_node.is_some() && !is_software(worst) => vec![],
         culprit => vec![for_place(finding.kind, culprit, worst)],
     };
-    let from_the_node =
-        worst.fault.as_ref().map(|fault| fault.advice.clone()).filter(|advice| !advice.is_empty());
-    advice.extend(from_the_node.filter(|_| finding.status != Standing::Recovered));
+    advice.extend(from_the_node.map(|fault| fault.advice.clone()));
+    if is_open && is_lone && finding.kind == Kind::WrongResult && !is_software(worst) {
+        advice.push("After a repair, a burn-in that passes closes this finding.".into());
+    }
     advice.join(" ")
+}
+
+fn is_software(claim: &Claim) -> bool {
+    matches!(claim.culprit, Culprit::Node(_))
+        && claim.fault.as_ref().is_some_and(|it| it.blame == Blame::Stack || it.class.is_none())
 }
 
 fn is_absence(claim: &Claim) -> bool {
@@ -145,10 +156,6 @@ fn for_upgrade(finding: &Finding, versions: &[Version], is_combination: bool) ->
 }
 
 fn for_place(kind: Kind, culprit: &Culprit, worst: &Claim) -> String {
-    let software = worst
-        .fault
-        .as_ref()
-        .is_some_and(|fault| fault.blame == Blame::Stack || fault.class.is_none());
     match (culprit, kind) {
         _ if is_absence(worst) => "Find out why it is skipped or left out. If that is on purpose, acknowledge this finding, and the gate stops waiting for it.",
         (Culprit::Unknown, _) if worst.signal.is_some() => "The data cannot show whether the version or something else is behind it. Roll a few of these nodes back to find out, or acknowledge this finding to let the rollout go on.",
@@ -157,7 +164,7 @@ fn for_place(kind: Kind, culprit: &Culprit, worst: &Claim) -> String {
         (Culprit::Gpu { .. }, _) => "Drain the node and reset the GPU. Replace it if it fails again.",
         (Culprit::Node(_), Kind::Slower) => "Like nodes on the same versions are faster. Check its fans, power limits and clocks, and what else runs on it.",
         (Culprit::Node(_), Kind::Silent) => "Check that the node is up and its agent is running, or retire it.",
-        (Culprit::Node(_), _) if software => "No version change explains it, but it looks like software. Compare this node's stack with a healthy one's (`gpuvitals inventory`) before draining it.",
+        _ if is_software(worst) => "No version change explains it, but it looks like software. Compare this node's stack with a healthy one's (`gpuvitals inventory`) before draining it.",
         (Culprit::Node(_), _) => "No upgrade explains it. Drain the node, read its kernel log and reboot it.",
         (Culprit::Rack(_), Kind::Slower) => "Nodes elsewhere with the same versions are faster. Check the rack's cooling and power.",
         (Culprit::Rack(_), _) => "Nodes elsewhere are fine. Check the rack's power and network.",

@@ -2,6 +2,7 @@
 
 use gpuvitals_model::finding::Role;
 use internment::ArcIntern;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trial::Trial;
 use crate::{
@@ -77,13 +78,22 @@ impl<'r, 'a> Harm<'r, 'a> {
             .reduce(|best, next| if next.strength > best.strength { next } else { best })
     }
 
-    /// Lists the first nodes in each role, a row a node.
+    /// Lists the first nodes of each GPU model in each role, a row a node. Controls are of the
+    /// affected models only.
     pub(super) fn list(&mut self, rows: impl IntoIterator<Item = (Stay<'a>, Role, Tick, Seen)>) {
-        let (mut counts, mut listed) = ([0; 3], rustc_hash::FxHashSet::default());
+        let models =
+            FxHashSet::from_iter(self.affected.iter().map(|it| &it.trial.stay.unit.cohort.model));
+        let (mut counts, mut listed) = (FxHashMap::default(), FxHashSet::default());
         for (stay, role, at, seen) in rows {
-            let room = if role == Role::Affected { MOST_ROWS } else { MOST_ROWS / 4 };
-            if counts[role as usize] < room && listed.insert(stay.id.unit.node) {
-                counts[role as usize] += 1;
+            let model = &stay.unit.cohort.model;
+            let room = match role {
+                Role::Affected => MOST_ROWS,
+                Role::Control if !models.contains(model) => 0,
+                _ => MOST_ROWS / 4,
+            };
+            let count = counts.entry((role as usize, model)).or_insert(0);
+            if *count < room && listed.insert(stay.id.unit.node) {
+                *count += 1;
                 self.rows.push(Row::new(stay, role, at, seen));
             }
         }

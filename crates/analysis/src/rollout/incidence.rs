@@ -2,7 +2,7 @@
 //! minority, which no median shows, and is the only test of events.
 
 use gpuvitals_model::{finding::Role, text::count};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     harm::{Affected, Harm, Strength},
@@ -14,6 +14,7 @@ use crate::{
     history::{Stay, count_nodes},
     report::Seen,
     stats::{binomial_tail, fisher, median, most, mostly},
+    version::Name,
 };
 
 /// How often a node faults on its own, in a day.
@@ -189,7 +190,11 @@ impl Test {
             })
         });
         let harm = Harm::new(strength, affected.collect(), note);
-        Some(Harm { controls: controls.len(), is_late: !began_early, ..harm })
+        let models = FxHashSet::from_iter(
+            harm.affected.iter().map(|it| it.trial.stay.unit.cohort.model.as_str()),
+        );
+        let controls = controls.iter().filter(|it| models.contains(it.model.as_str())).count();
+        Some(Harm { controls, is_late: !began_early, ..harm })
     }
 }
 
@@ -197,6 +202,7 @@ impl Test {
 #[derive(Clone, Copy)]
 struct NodeOutcome<'a> {
     rack: (bool, &'a str),
+    model: &'a Name,
     is_harmed: bool,
     chance: f64,
     is_controlled: bool,
@@ -212,9 +218,9 @@ fn by_node<'r, 'a>(
     for &it in subjects {
         let place = *places.entry(it.stay.id.unit.node).or_insert(nodes.len());
         if place == nodes.len() {
-            let rack = it.stay.rack_or_name();
+            let (rack, model) = (it.stay.rack_or_name(), &it.stay.unit.cohort.model);
             nodes.push((
-                NodeOutcome { rack, is_harmed: false, chance: 0.0, is_controlled: false },
+                NodeOutcome { rack, model, is_harmed: false, chance: 0.0, is_controlled: false },
                 0.0,
             ));
         }

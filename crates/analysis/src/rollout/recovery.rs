@@ -20,8 +20,8 @@ pub(crate) fn as_it_stands<'c>(claim: &'c Claim, history: &History) -> Option<Co
             .then_some(Cow::Borrowed(claim));
     };
     let has_them = |stay: &Stay<'_>| versions.iter().all(|version| stay.versions.holds(version));
-    let serving = || affected().map(|(stay, _)| stay).filter(|stay| stay.node.is_in_service());
-    let is_running = serving().any(|stay| has_them(&stay.at(stay.unit.last_run_epoch())));
+    let remaining = || affected().map(|(stay, _)| stay).filter(|stay| stay.node.is_in_fleet());
+    let is_running = remaining().any(|stay| has_them(&stay.at(stay.unit.last_run_epoch())));
     let is_cost = matches!(signal, Signal::Cost(..));
     if matches!(signal, Signal::Silence)
         || (is_running && !(is_cost && claim.standing == Standing::Suspected))
@@ -37,12 +37,14 @@ pub(crate) fn as_it_stands<'c>(claim: &'c Claim, history: &History) -> Option<Co
     let is_cured =
         !outcomes.is_empty() && 2 * outcomes.iter().filter(|&&it| it).count() >= outcomes.len();
     let (standing, note) = match (is_running, is_cured) {
-        (true, true) => (Standing::Confirmed, "Nodes that left the version have recovered."),
+        (true, true) => {
+            (Standing::Confirmed, "Nodes that left the version have recovered, which confirms it.")
+        }
         (false, true) => {
             (Standing::Recovered, "No affected node runs it now, and they have recovered.")
         }
         (false, false)
-            if serving().next().is_none()
+            if remaining().next().is_none()
                 && outcomes.is_empty()
                 && !runs_on_others(history, claim) =>
         {
@@ -63,7 +65,7 @@ fn runs_on_others(history: &History, claim: &Claim) -> bool {
         .filter_map(|version| history.arrivals.get(version))
         .flat_map(|it| it.values());
     let latest = births.flat_map(|arrivals| arrivals.births.iter().rev().take(100));
-    latest.map(|&(_, id)| history.stay(id)).any(|stay| stay.is_open() && stay.node.is_in_service())
+    latest.map(|&(_, id)| history.stay(id)).any(|stay| stay.is_open() && stay.node.is_in_fleet())
 }
 
 /// None if `later` does not show.

@@ -54,27 +54,18 @@ pub(super) fn test<'r, 'a>(
         let is_ranked =
             evidence >= needed && change.median > if is_unpaired { CLEAR_STEP } else { 0.0 };
         let (strength, note) = match (is_ranked, has_departed_peers) {
-            (true, false) if evidence >= 1e9 => (
-                Strength::Confirmed,
-                format!("The e-value is over a billion; {needed:.0} confirms."),
-            ),
             (true, false) => (
                 Strength::Confirmed,
-                format!("The e-value is {evidence:.0}; {needed:.0} confirms."),
+                "Upgraded nodes did worse than the others too consistently for chance, which confirms it.",
             ),
             (true, true) => (
                 Strength::Suspected,
-                "The old nodes ran at another time, so the hall itself may have changed.".into(),
+                "The old nodes ran at another time, so the hall itself may have changed.",
             ),
-            _ if is_clear => (
-                Strength::Suspected,
-                format!(
-                    "The step is clear and lasting, but the e-value is {evidence:.1} and it takes {needed:.0} to confirm."
-                ),
-            ),
+            _ if is_clear => (Strength::Suspected, "The step is clear and lasting."),
             _ => return None,
         };
-        Some(Harm::new(strength, Vec::new(), note))
+        Some(Harm::new(strength, Vec::new(), note.into()))
     };
     let has_lasted = now.median >= early.median / 2.0;
     let first = (has_lasted && early.median > metric.margin())
@@ -106,7 +97,8 @@ pub(super) fn test<'r, 'a>(
         && mostly(moved.iter().map(|it| it.trial.is_some_and(|it| it.witness.is_some())))
     {
         harm.strength = Strength::Confirmed;
-        harm.notes = vec!["An unchanged stack on the same GPUs did not move.".into()];
+        harm.notes =
+            vec!["An unchanged stack on the same GPUs did not move, which confirms it.".into()];
     }
     harm.controls = count_nodes(controls.iter().map(|it| it.stay));
     harm.notes.insert(0, match (is_unpaired, count(harm.controls, "node")) {

@@ -4,6 +4,7 @@
 //! for each [pin](Pins), a moment at which the node is a control for other nodes' upgrade. A cut
 //! follows from the node's records alone, so it is the same whenever it is made.
 
+mod burn_ins;
 mod epoch;
 mod footprint;
 mod format_4;
@@ -30,7 +31,7 @@ use gpuvitals_model::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::track::Track;
+use self::{burn_ins::BurnIns, track::Track};
 pub(crate) use self::{
     epoch::{
         CaseCut, Check, CheckKind, Cohort, Column, Counts, Cut, Digest, Epoch, Failures, Metric,
@@ -38,7 +39,7 @@ pub(crate) use self::{
     gpu_set::GpuSet,
     profile::{Current, Unit, first_difference},
     siblings::{APART, DEVIATIONS},
-    trouble::{Fault, Relapses, Trouble},
+    trouble::{Fault, Relapses, Trouble, keeps_returning},
     windows::{EARLY_RUNS, LATEST_RUNS, Level, Windows},
 };
 pub use self::{
@@ -74,6 +75,7 @@ pub struct NodeSummary {
     /// Each has its cut once that is final.
     pins: BTreeMap<(Cohort, Tick), Option<Arc<Cut>>>,
     events: BTreeMap<EventCode, Arc<Vec<Sighting>>>,
+    burn_ins: BurnIns,
 }
 
 /// The first and last time in one hour that a node logged a code on these versions.
@@ -102,11 +104,13 @@ struct Moment<'a> {
     versions_in_doubt: bool,
     /// The versions that varying components changed to in this run.
     arrived: &'a [(String, String)],
+    /// For cases: the GPUs that have been swapped out.
+    removed: GpuSet,
 }
 
 impl NodeSummary {
     /// Changes whenever stored summaries can no longer be read.
-    pub const FORMAT: u32 = 5;
+    pub const FORMAT: u32 = 6;
 
     /// Takes in one record. Each stack's runs must come in order of `(time, id)`, and a late one
     /// changes nothing. Other records may come in any order, and any may come again.
@@ -119,6 +123,7 @@ impl NodeSummary {
                 _ => {
                     self.latest_runs.insert(run.stack.clone(), key);
                     self.observe_run(run, time, record.origin);
+                    self.burn_ins.observe(run, time);
                 }
             },
             Body::Event(event) => {

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     Check, Cohort, Column, Cut, Epoch, EventCode, GpuSet, Metric, NodeSummary, Relapses, Sighting,
     Trouble,
+    burn_ins::BurnIns,
     series::Outset,
     siblings::{Slowest, Straggler},
     track::Track,
@@ -54,6 +55,10 @@ pub(crate) struct Unit {
 pub(crate) struct Current {
     /// By slot.
     pub uuids: Vec<String>,
+    /// By slot: when each was first and last named.
+    pub seen: Vec<(Tick, Tick)>,
+    /// By slot: when each last passed a burn-in, or else 0.
+    pub burned_in: Vec<Tick>,
     pub fitted: GpuSet,
     /// Nothing has passed on some of them since the last change.
     pub has_untested_gpus: bool,
@@ -101,7 +106,7 @@ impl NodeSummary {
 
     fn unit(&self, track: &Track) -> Option<Unit> {
         let open = (track.open.runs > 0).then(|| Arc::new(track.current_epoch()));
-        let current = open.as_ref().map(|open| Box::new(current(track, open)));
+        let current = open.as_ref().map(|open| Box::new(current(track, open, &self.burn_ins)));
         let closed = track.closed.iter().cloned();
         let epochs: Box<[_]> =
             closed.chain(open).chain(self.pending(track).map(Arc::new)).collect();
@@ -139,7 +144,7 @@ impl NodeSummary {
     }
 }
 
-fn current(track: &Track, open: &Epoch) -> Current {
+fn current(track: &Track, open: &Epoch, burn_ins: &BurnIns) -> Current {
     let (fitted, gpus) = (track.gpus.fitted(), &track.gpus);
     let is_named = |slot| fitted.holds(slot) && !gpus.slots[slot].uuid.is_empty();
     let columns = || track.series.iter().enumerate();
@@ -161,6 +166,8 @@ fn current(track: &Track, open: &Epoch) -> Current {
     let early = crate::stats::median(gpus.early_temperatures.iter().copied());
     Current {
         uuids: gpus.slots.iter().map(|slot| slot.uuid.clone()).collect(),
+        seen: gpus.slots.iter().map(|slot| (slot.first_seen, slot.last_seen)).collect(),
+        burned_in: gpus.slots.iter().map(|slot| burn_ins.latest(&slot.uuid)).collect(),
         fitted,
         has_untested_gpus: !(track.untested_gpus & fitted).is_empty(),
         temperatures: early.zip(gpus.temperature),

@@ -54,6 +54,8 @@ impl Track {
         moment: &Moment<'_>,
     ) -> (bool, GpuSet) {
         let entries = self.entries(run, moment);
+        let of_cases =
+            &Moment { removed: self.gpus.matching(|_| true) - self.gpus.fitted(), ..*moment };
         let mut implied = self.take_sweeps(&entries);
         let (mut is_timed, mut passed, mut measured) =
             (false, GpuSet::default(), Measurements::default());
@@ -78,11 +80,11 @@ impl Track {
                 self.set_unit(column, measured.is_throughput);
             }
             passed = passed | verdict.passed;
-            self.series[column].add(verdict, &mut measured, moment);
+            self.series[column].add(verdict, &mut measured, of_cases);
         }
         measured.clear();
         for (column, passed) in implied {
-            self.series[column].add(Verdict::passing(passed), &mut measured, moment);
+            self.series[column].add(Verdict::passing(passed), &mut measured, of_cases);
         }
         self.take_problems(run, !entries.is_empty(), named_gpus, moment);
         (is_timed, passed)

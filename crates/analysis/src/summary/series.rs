@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     CaseCut, Counts, Digest, Failures, GpuSet, Metric, Moment, Relapses, Trouble, Windows,
     siblings::{APART, Siblings},
-    trouble::Verdict,
+    trouble::{Verdict, keeps_returning},
     windows::{EARLY_RUNS, LATEST_RUNS, pack, settled, unpack},
 };
 use crate::{
@@ -155,7 +155,9 @@ impl Series {
             self.relapses.get_or_insert_default().add(moment.arrived);
         }
         self.passed = self.passed | verdict.passed;
-        Trouble::update(&mut self.trouble, verdict, moment);
+        let is_flaky = failure.is_some()
+            && keeps_returning(failed_runs(settled(self.between(&epoch)).iter())[1]);
+        Trouble::update(&mut self.trouble, verdict, is_flaky, moment);
         self.digest = run.digests.iter().fold(self.digest, |all, &digest| all.and(digest));
 
         let mut siblings = std::mem::take(&mut self.siblings);

@@ -75,6 +75,7 @@ impl Track {
             epoch_start: self.open.start,
             versions_in_doubt: stated.left_out(&self.open.versions).next().is_some(),
             arrived: &stated.arrived,
+            removed: GpuSet::default(),
         };
         // An agent reports a lost GPU itself, as a problem of its node.
         let counts_gpus = (origin == Origin::Import && !named.is_empty()).then_some(named.len());

@@ -4,8 +4,18 @@ use gpuvitals_model::{Blame, Class, Outcome, Problem, finding::Kind};
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::{GpuSet, Moment};
-use crate::clock::Tick;
+use super::{EARLY_RUNS, GpuSet, Moment};
+use crate::clock::{Tick, WEEK};
+
+/// Failures in the latest 12 runs.
+const OFTEN: u32 = 4;
+
+/// One pass does not clear what has failed often, and has come back after passing. `runs` has a bit
+/// for each run that failed, the latest lowest.
+pub(crate) fn keeps_returning(runs: u16) -> bool {
+    let streaks = (runs & !(runs >> 1)).count_ones();
+    runs.count_ones() >= OFTEN && streaks >= 2 && (runs.trailing_zeros() as usize) < 2 * EARLY_RUNS
+}
 
 /// Ordered from gravest to mildest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,6 +93,8 @@ pub(crate) struct Trouble {
     pub runs: u32,
     /// When it last went from passing everywhere to failing. That may be in an earlier epoch.
     pub since: Tick,
+    /// The same, but going back over the passes that did not clear it.
+    pub opened: Tick,
     /// The GPUs on which it failed in the epoch, those on which it did when last tested, and those
     /// on which it was tested.
     pub failed: GpuSet,
@@ -99,13 +111,24 @@ impl Trouble {
         self.failed.is_most_of(self.tested)
     }
 
-    pub(super) fn update(trouble: &mut Option<Box<Self>>, verdict: Verdict, moment: &Moment<'_>) {
+    /// `is_flaky` says whether it [`keeps_returning`], going by the runs before this one.
+    pub(super) fn update(
+        trouble: &mut Option<Box<Self>>,
+        verdict: Verdict,
+        is_flaky: bool,
+        moment: &Moment<'_>,
+    ) {
         let Verdict { passed, failed, fault } = verdict;
         if let Some(fault) = fault {
             let earlier = trouble.as_deref();
             let failing = earlier.map(|it| it.failing).unwrap_or_default();
-            let since = earlier.filter(|_| !failing.is_empty()).map_or(moment.time, |it| it.since);
+            let unbroken = earlier.filter(|_| !(failing - moment.removed).is_empty());
             let same = earlier.filter(|it| it.last >= moment.epoch_start);
+            let uncleared = same.filter(|it| {
+                (is_flaky || it.fault.kind == Kind::WrongResult)
+                    && moment.time.saturating_sub(it.last) < WEEK
+                    && !(it.failed - moment.removed).is_empty()
+            });
             let kept = same
                 .map(|it| &it.fault)
                 .filter(|kept| kept.gravity() < fault.gravity() || ***kept == fault);
@@ -113,7 +136,8 @@ impl Trouble {
                 first: same.map_or(moment.time, |it| it.first),
                 last: moment.time,
                 runs: same.map_or(1, |it| it.runs + 1),
-                since,
+                since: unbroken.map_or(moment.time, |it| it.since),
+                opened: unbroken.or(uncleared).map_or(moment.time, |it| it.opened),
                 failed: same.map_or(failed, |it| it.failed | failed),
                 failing,
                 tested: same.map(|it| it.tested).unwrap_or_default(),

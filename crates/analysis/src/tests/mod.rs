@@ -8,6 +8,8 @@ mod gate;
 mod lab;
 mod local;
 mod properties;
+mod repairs;
+mod reports;
 mod slowdowns;
 mod waves;
 

@@ -79,6 +79,22 @@ fn it_waits_for_upgraded_nodes_that_can_be_tested_and_lists_those_that_cannot() 
 }
 
 #[test]
+fn it_says_when_the_canaries_are_busy() {
+    let mut lab = Lab::new(0, 30);
+    lab.origin = Origin::Agent;
+    let (mut collector, now) = (lab.collect(), lab.end());
+    hear_all(&mut collector, now);
+    WAVE.iter().for_each(|node| report(&mut collector, node, now, "580", &[]));
+    let busy = "3 nodes too busy to test driver 580: n003, n013, n023.";
+    for (is_busy, named) in [(false, &[][..]), (true, &[]), (true, &WAVE)] {
+        collector.contacts.values_mut().for_each(|contact| contact.is_busy = is_busy);
+        let gate = ask(&mut collector, now, named);
+        let says_so = gate.reasons.iter().any(|reason| reason.starts_with(busy));
+        assert_eq!((gate.verdict, says_so), (Verdict::Wait, is_busy), "{gate:?}");
+    }
+}
+
+#[test]
 fn it_waits_for_a_wave_that_never_came_back_until_that_is_retired() {
     let (mut collector, now) = after_canaries();
     WAVE.iter()

@@ -175,6 +175,11 @@ impl CaseName {
         (digest.len() == 8 && u32::from_str_radix(digest, 16).is_ok()).then_some(job)
     }
 
+    /// Whether it is the long, hot load of a burn-in. This is asked of every result, so it parses nothing.
+    pub fn is_burn(&self) -> bool {
+        self.starts_with("burn:")
+    }
+
     /// The built-in case of this name, if it is one.
     pub fn case(&self) -> Option<Case> {
         Case::parse(&self.0).ok()

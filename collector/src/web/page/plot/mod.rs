@@ -5,9 +5,12 @@ mod outcomes;
 mod readings;
 mod timeline;
 
-use std::{fmt, ops::Range};
+use std::{collections::BTreeSet, fmt, ops::Range};
 
-use gpuvitals_model::finding::{Cause, Finding, NodeEvidence, Role};
+use gpuvitals_model::{
+    finding::{Cause, Finding, Kind, NodeEvidence, Role},
+    text::few,
+};
 use maud::{Markup, html};
 use readings::Readings;
 pub(super) use timeline::timeline;
@@ -27,6 +30,24 @@ fn rows(finding: &Finding) -> &[NodeEvidence] {
     finding.evidence.as_ref().map_or(&[], |evidence| &evidence.nodes)
 }
 
+fn is_throughput(finding: &Finding) -> bool {
+    finding.evidence.as_ref().is_some_and(|evidence| evidence.is_throughput)
+}
+
+/// What the finding's worst case measures.
+fn measure(finding: &Finding) -> &'static str {
+    match finding.kind {
+        Kind::MoreMemory => "Memory",
+        _ if is_throughput(finding) => "Throughput",
+        _ => "Time",
+    }
+}
+
+/// A finding gives a fall in throughput as a rise in time. This gives the change in what was measured.
+fn as_measured(finding: &Finding, change_pct: f64) -> f64 {
+    if is_throughput(finding) { -100.0 * change_pct / (100.0 + change_pct) } else { change_pct }
+}
+
 fn group_name(finding: &Finding, role: Role) -> &'static str {
     match role {
         Role::Affected if finding.cause == Cause::Upgrade => "Upgraded, affected",
@@ -36,14 +57,18 @@ fn group_name(finding: &Finding, role: Role) -> &'static str {
     }
 }
 
-/// Of a large group, the evidence has only some.
-fn group_size(finding: &Finding, role: Role, drawn: usize) -> String {
+/// Its size and its GPU models. Of a large group, the evidence has only some.
+fn group_detail(finding: &Finding, role: Role, drawn: usize) -> String {
     let all = match role {
         Role::Affected => finding.nodes.len(),
         Role::Unaffected => (finding.upgraded_nodes as usize).saturating_sub(finding.nodes.len()),
         Role::Control => finding.control_nodes as usize,
     };
-    if drawn < all { format!("{drawn} of {}", many(all, "node")) } else { many(drawn, "node") }
+    let size =
+        if drawn < all { format!("{drawn} of {}", many(all, "node")) } else { many(drawn, "node") };
+    let own = rows(finding).iter().filter(|row| row.role == role && !row.gpu_model.is_empty());
+    let models = Vec::from_iter(BTreeSet::from_iter(own.map(|row| &row.gpu_model)));
+    if models.is_empty() { size } else { format!("{size}: {}", few(&models, 3)) }
 }
 
 /// What parts "before" from "after".
@@ -64,5 +89,58 @@ impl Percent {
 impl fmt::Display for Percent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.2}%", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuvitals_model::finding::{Evidence, Reading, Standing};
+    use jiff::Timestamp;
+
+    use super::*;
+
+    /// One H100 whose time has risen by a quarter, and one control.
+    fn figure(cause: Cause, is_throughput: bool) -> String {
+        let at = Timestamp::from_second(10).unwrap();
+        let row = |role, change_pct| NodeEvidence {
+            node: "n".into(),
+            gpu_model: "H100".into(),
+            role,
+            at,
+            before: String::new(),
+            after: String::new(),
+            change_pct: Some(change_pct),
+            readings: vec![
+                Reading { time: Timestamp::UNIX_EPOCH, change_pct: 0.0 },
+                Reading { time: at, change_pct },
+            ],
+        };
+        let mut nodes = vec![row(Role::Affected, 25.0)];
+        nodes.extend((cause != Cause::Gpu).then(|| row(Role::Control, 0.0)));
+        let finding = Finding {
+            effect_pct: Some(25.0),
+            evidence: Some(Evidence { nodes, is_throughput, ..Evidence::default() }),
+            ..Finding::new("f", cause, Kind::Slower, Standing::Confirmed)
+        };
+        evidence(&finding).into_string()
+    }
+
+    #[test]
+    fn each_group_is_labelled_with_its_gpu_model() {
+        let figure = figure(Cause::Upgrade, false);
+        for label in ["Upgraded, affected (1 node: H100)", "Controls (1 node: H100)"] {
+            assert!(figure.contains(label), "{figure}");
+        }
+    }
+
+    #[test]
+    fn a_throughput_is_named_and_drawn_as_one() {
+        let signed = crate::web::page::wording::signed;
+        for cause in [Cause::Upgrade, Cause::Gpu] {
+            let [time, rate] = [false, true].map(|is_throughput| figure(cause, is_throughput));
+            assert!(time.contains("Time ") && time.contains(&signed(25.0)), "{time}");
+            assert!(rate.contains("Throughput ") && rate.contains(&signed(-20.0)), "{rate}");
+            assert!(!rate.contains("Time ") && !rate.contains(&signed(25.0)), "{rate}");
+        }
     }
 }

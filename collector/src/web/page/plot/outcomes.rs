@@ -3,7 +3,7 @@
 use gpuvitals_model::finding::{Cause, Finding, Kind, NodeEvidence, Standing};
 use maud::{Markup, html};
 
-use super::{group_name, group_size, rows, turning_point};
+use super::{as_measured, group_detail, group_name, measure, rows, turning_point};
 use crate::web::page::{
     links,
     parts::{self, Tone},
@@ -14,7 +14,7 @@ pub(super) fn figure(finding: &Finding) -> Markup {
     let rows = rows(finding);
     match rows {
         [row @ NodeEvidence { change_pct: Some(change), .. }] if finding.cause == Cause::Gpu => {
-            against_siblings(row, *change)
+            against_siblings(measure(finding), row, as_measured(finding, *change))
         }
         _ => before_and_after(finding, rows),
     }
@@ -40,7 +40,7 @@ fn before_and_after(finding: &Finding, rows: &[NodeEvidence]) -> Markup {
                         tr {
                             th scope="row" {
                                 (group_name(finding, rows[0].role))
-                                div.soft { (group_size(finding, rows[0].role, rows.len())) }
+                                div.soft { (group_detail(finding, rows[0].role, rows.len())) }
                             }
                             @if has_before { td { (cells(finding, rows, Side::Before)) } }
                             td.after { (cells(finding, rows, Side::After)) }
@@ -87,11 +87,11 @@ fn cells(finding: &Finding, rows: &[NodeEvidence], side: Side) -> Markup {
     }
 }
 
-fn against_siblings(row: &NodeEvidence, change_pct: f64) -> Markup {
+fn against_siblings(measure: &str, row: &NodeEvidence, change_pct: f64) -> Markup {
     let (usual, own) = (1000, (1000.0 + 10.0 * change_pct) as usize);
     html! {
         figure {
-            figcaption { "Time for the worst case, on " (parts::node(&row.node)) }
+            figcaption { (measure) " for the worst case, on " (parts::node(&row.node)) }
             div.bars {
                 span { "Its siblings" } (parts::meter(usual, own.max(usual))) span { (row.before) }
                 b { "This GPU" } (parts::meter(own, own.max(usual)))

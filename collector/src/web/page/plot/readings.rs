@@ -5,11 +5,11 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use gpuvitals_model::finding::{Cause, Finding, Kind, NodeEvidence, Role};
+use gpuvitals_model::finding::{Cause, Finding, NodeEvidence, Role};
 use maud::{Markup, html};
 use statrs::statistics::{Data, Median, OrderStatistics};
 
-use super::{Percent, group_name, group_size, rows, turning_point};
+use super::{Percent, as_measured, group_detail, group_name, measure, rows, turning_point};
 use crate::web::page::wording::signed;
 
 /// The axis leaves out this percentage of the readings at each end, so that a stray one cannot
@@ -38,6 +38,9 @@ impl Readings {
     pub(super) fn of(finding: &Finding) -> Option<Self> {
         let group = |role| {
             let lines = rows(finding).iter().filter(|row| row.role == role).map(line);
+            let lines = lines.map(|line| {
+                Series::from_iter(line.into_iter().map(|(run, it)| (run, as_measured(finding, it))))
+            });
             let lines = Vec::from_iter(lines.filter(|line| !line.is_empty()));
             (!lines.is_empty()).then(|| Group { role, median: median(&lines), lines })
         };
@@ -56,11 +59,11 @@ impl Readings {
     }
 
     pub(super) fn figure(&self, finding: &Finding) -> Markup {
-        let measure = if finding.kind == Kind::MoreMemory { "Memory" } else { "Time" };
+        let measure = measure(finding);
         let (turn, x) = (turning_point(finding), self.x(0));
         let description = format!(
             "{measure} moves by {} on the affected nodes after {turn}. The table below has each node.",
-            signed(finding.effect_pct.unwrap_or_default())
+            signed(as_measured(finding, finding.effect_pct.unwrap_or_default()))
         );
         html! {
             figure {
@@ -158,7 +161,7 @@ fn key(finding: &Finding, group: &Group) -> Markup {
                 path class={ "median " (group.role) } d="M1 7h34" {}
                 circle class={ "marker " (group.role) } cx="18" cy="7" r="4" {}
             }
-            (group_name(finding, group.role)) " (" (group_size(finding, group.role, group.lines.len())) ")"
+            (group_name(finding, group.role)) " (" (group_detail(finding, group.role, group.lines.len())) ")"
         }
     }
 }
@@ -201,6 +204,7 @@ mod tests {
             let reading = |&(second, change_pct)| Reading { time: time(second), change_pct };
             line(&NodeEvidence {
                 node: String::new(),
+                gpu_model: String::new(),
                 role: Role::Affected,
                 at: time(at),
                 before: String::new(),
