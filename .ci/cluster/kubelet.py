@@ -101,6 +101,8 @@ class Pod:
         api.kubectl("delete", "pod", self.name, "--force")
 
     def prepare(self, volume: Json) -> Path:
+        if volume.get("hostPath", {}).get("type") == "CharDevice":
+            return Path(volume["hostPath"]["path"])
         if "hostPath" in volume:
             folder = self.node.root / volume["hostPath"]["path"][1:]
             assert folder.is_dir() or volume["hostPath"]["type"] == "DirectoryOrCreate"

@@ -43,10 +43,22 @@ class Chart(unittest.TestCase):
         _, stack = pod["containers"]
         self.assertEqual(stack["securityContext"]["capabilities"], {"drop": ["ALL"]})
         volumes = {it["name"]: it for it in pod["volumes"]}
-        self.assertTrue(all("emptyDir" in volumes[it["name"]] for it in stack["volumeMounts"]))
+        mounted = [volumes[it["name"]] for it in stack["volumeMounts"]]
+        of_the_node = [it["hostPath"]["path"] for it in mounted if "emptyDir" not in it]
+        self.assertEqual(of_the_node, ["/dev/null"])
         self.assertIs(pod["automountServiceAccountToken"], False)
         self.assertNotIn("nvidia.com", str([it["resources"] for it in pod["containers"]]))
         self.assertNotIn("ClusterRole", render())
+
+    def test_the_runtime_is_asked_for_all_gpus_by_a_mount_too(self) -> None:
+        def asks(*flags: str) -> bool:
+            _, stack = pod_of(render(*flags)["DaemonSet"])["containers"]
+            paths = [it["mountPath"] for it in stack["volumeMounts"]]
+            return "/var/run/nvidia-container-devices/all" in paths
+
+        some = '[{"name": "a", "image": "x", "env": {"NVIDIA_VISIBLE_DEVICES": 0}}]'
+        self.assertTrue(asks())
+        self.assertFalse(asks("--set=stackAccess=nri") or asks(f"--set-json=stacks={some}"))
 
     def test_the_nri_plugin_is_asked_in_place_of_a_runtime_class(self) -> None:
         template = render("--set=stackAccess=nri")["DaemonSet"]["spec"]["template"]

@@ -25,6 +25,21 @@ const ROOTS: [(&str, Option<&str>); 3] = [
     ("home/kubernetes/bin/nvidia", None),
     ("", None),
 ];
+/// Where distributions keep the driver's libraries.
+const FOLDERS: [&str; 10] = [
+    "usr/lib/ARCH-linux-gnu",
+    "usr/lib64",
+    "lib64",
+    "usr/lib",
+    // Bottlerocket, whose `usr` is a link into its `sys-root`.
+    "usr/lib/nvidia/tesla",
+    "ARCH-bottlerocket-linux-gnu/sys-root/usr/lib",
+    "ARCH-bottlerocket-linux-gnu/sys-root/usr/lib/nvidia/tesla",
+    // Talos.
+    "usr/local/glibc/usr/lib",
+    "usr/local/glibc/lib",
+    "usr/local/lib",
+];
 const MOST_LINKS: usize = 8;
 
 /// Made by [`Host::with_driver_under`](super::Host::with_driver_under).
@@ -92,12 +107,11 @@ impl HostDriver {
     }
 
     fn find(&self) -> Option<Installation> {
-        let multiarch = format!("usr/lib/{}-linux-gnu", env::consts::ARCH);
+        let folders = FOLDERS.map(|folder| folder.replace("ARCH", env::consts::ARCH));
         let installed = ROOTS.iter().filter_map(|(root, mark)| {
             let root = self.mount.join(root);
-            let folders = [&multiarch, "usr/lib64", "lib64", "usr/lib"].map(|it| root.join(it));
-            let libraries =
-                folders.into_iter().find(|it| follow(&root, it.join(NVML)).is_some())?;
+            let mut folders = folders.iter().map(|folder| root.join(folder));
+            let libraries = folders.find(|it| follow(&root, it.join(NVML)).is_some())?;
             let is_ready = mark.is_none_or(|mark| self.mount.join(mark).exists());
             Some(Installation { root, libraries, is_ready })
         });
@@ -176,6 +190,24 @@ mod tests {
         let borrowed = Vec::from_iter(entries(driver.libraries()).map(read));
         assert_eq!(borrowed, [(NVML.to_owned(), "opt/nvml".to_owned())]);
         assert!(!driver.is_awaited());
+    }
+
+    #[test]
+    fn the_drivers_of_bottlerocket_and_talos_are_found() {
+        let sys_root = format!("{}-bottlerocket-linux-gnu/sys-root", env::consts::ARCH);
+        for folder in [
+            &format!("{sys_root}/usr/lib/nvidia/tesla"),
+            &format!("{sys_root}/usr/lib"),
+            "usr/lib/nvidia/tesla",
+            "usr/local/glibc/usr/lib",
+            "usr/local/lib",
+        ] {
+            let file = format!("{folder}/libnvidia-ml.so.580.65.06");
+            let link = format!("{folder}/{NVML} -> libnvidia-ml.so.580.65.06");
+            let (mount, driver) = node(&[&file, &link, "usr/lib/libc.so.6"]);
+            driver.borrow(mount.path()).unwrap();
+            assert_eq!(fs::read_to_string(driver.libraries().join(NVML)).unwrap(), file);
+        }
     }
 
     #[test]

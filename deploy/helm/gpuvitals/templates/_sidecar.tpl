@@ -35,6 +35,10 @@
     - {name: binary, mountPath: /.gpuvitals/bin, readOnly: true}
     - {name: socket-{{ $stack.name }}, mountPath: /.gpuvitals/run}
     - {name: tmp-{{ $stack.name }}, mountPath: /tmp}
+    {{- if and (eq $access "runtime") (eq (toString $env.NVIDIA_VISIBLE_DEVICES) "all") }}
+    # Asks for every GPU where the runtime ignores the variable in unprivileged pods, as Bottlerocket's does.
+    - {name: all-gpus, mountPath: /var/run/nvidia-container-devices/all, readOnly: true}
+    {{- end }}
     {{- if eq $access "privileged" }}
     - {name: host, mountPath: /.gpuvitals/host, readOnly: true, mountPropagation: HostToContainer}
     {{- end }}

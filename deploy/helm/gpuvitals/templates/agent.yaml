@@ -107,6 +107,9 @@ spec:
         # The folder, because a restarted kubelet makes a new socket.
         - name: pod-resources
           hostPath: {path: {{ printf "%s/pod-resources" $agent.kubeletDir | quote }}, type: Directory}
+        {{- if eq .Values.stackAccess "runtime" }}
+        - {name: all-gpus, hostPath: {path: /dev/null, type: CharDevice}}
+        {{- end }}
         - {name: binary, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         {{- range .Values.stacks }}
