@@ -43,6 +43,10 @@ TARGETS = {
         "nccl.h",
         [["nvidia-nccl-cu11==2.14.3", *CUDA_11], ["nvidia-nccl-cu13==2.28.9", *CUDA_13]],
     ),
+    "nvml.rs": (
+        "nvml.h",
+        [["nvidia-nvml-dev==13.0.87"], ["nvidia-nvml-dev==13.1.115"], ["nvidia-nvml-dev==13.5.79"]],
+    ),
     "cudnn.rs": (
         "cudnn.h",
         [

@@ -26,28 +26,28 @@ const MINUTE: u64 = 60;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A monitor on a clock of its own, whose checkpoint is stored as a daemon would store it.
-struct Agent {
-    monitor: Monitor,
-    now: Instant,
-    stored: String,
+pub(crate) struct Agent {
+    pub(crate) monitor: Monitor,
+    pub(crate) now: Instant,
+    pub(crate) stored: String,
 }
 
 impl Agent {
-    fn start(rig: &Rig) -> Self {
+    pub(crate) fn start(rig: &Rig) -> Self {
         Self::resume(host(rig), "{}".into())
     }
 
-    fn resume(host: Host, stored: String) -> Self {
+    pub(crate) fn resume(host: Host, stored: String) -> Self {
         let checkpoint: Checkpoint = serde_json::from_str(&stored).unwrap();
         let monitor = Monitor::new(host, Duration::from_secs(MINUTE), checkpoint);
         Self { monitor, now: Instant::now(), stored }
     }
 
-    fn restart(self, rig: &Rig) -> Self {
+    pub(crate) fn restart(self, rig: &Rig) -> Self {
         Self::resume(host(rig), self.stored)
     }
 
-    fn after(&mut self, seconds: u64) -> Update {
+    pub(crate) fn after(&mut self, seconds: u64) -> Update {
         self.now += Duration::from_secs(seconds);
         let update = self.monitor.poll(self.now);
         if let Some(checkpoint) = &update.checkpoint {
@@ -121,34 +121,6 @@ fn a_report_comes_only_when_health_changes() {
     assert_eq!(agent.news_after(MINUTE).unwrap(), "row-remap-pending");
     rig.edit(|script| script.gpus[0].set(Sensor::RemapPending, 0));
     assert_eq!(agent.news_after(MINUTE).unwrap(), "");
-}
-
-#[test]
-fn a_report_names_each_board_even_one_that_no_longer_answers() {
-    let rig = Rig::new(2);
-    rig.edit(|script| script.gpus[0].serial = "0".into());
-    let mut agent = Agent::start(&rig);
-    let [bare, gpu] = &agent.after(0).report.unwrap().gpus[..] else { panic!() };
-    assert_eq!((bare.index, &bare.serial), (Some(0), &None));
-    assert_eq!(
-        (gpu.index, gpu.serial.as_deref(), gpu.part_number.as_deref(), gpu.module_slot),
-        (Some(1), Some("1650000000002"), Some("692-2G520-0200-000"), Some(2))
-    );
-
-    rig.edit(|script| script.gpus[1].set(Sensor::LifetimeCorrectedErrors, 900));
-    let quiet = agent.after(MINUTE);
-    assert!(quiet.report.is_none() && quiet.checkpoint.is_none());
-    rig.edit(|script| script.gpus[1].set(Sensor::LifetimeUncorrectedErrors, 3));
-    rig.edit(|script| script.gpus[1].set(Sensor::RemappedRows, 2));
-    let counters = agent.after(MINUTE).report.unwrap().gpus[1].counters;
-    assert_eq!(
-        (counters.ecc_corrected, counters.ecc_uncorrected, counters.remapped_rows),
-        (Some(900), Some(3), Some(2))
-    );
-
-    rig.edit(|script| script.gpus[1].nvml = GPU_IS_LOST);
-    let lost = &agent.restart(&rig).after(0).report.unwrap().gpus[1];
-    assert_eq!((&lost.serial, lost.counters.remapped_rows), (&gpu.serial, Some(2)));
 }
 
 #[test]

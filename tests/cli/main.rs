@@ -6,6 +6,7 @@
 mod agent;
 mod attention;
 mod blame;
+mod boards;
 mod check;
 mod child;
 mod collector;
@@ -26,8 +27,10 @@ mod node;
 mod operating;
 mod oracle;
 mod page;
+mod platforms;
 mod postgres;
 mod provision;
+mod recurrence;
 mod releases;
 mod security;
 mod snapshots;

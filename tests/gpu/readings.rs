@@ -4,7 +4,7 @@ use std::{process::Command, time::Instant};
 
 use gpuvitals_model::{
     health::Health,
-    readings::{Readings, Recovery, Throttle},
+    readings::{FabricFlag, FabricState, FabricSummary, Readings, Recovery, Throttle},
 };
 use gpuvitals_node::{health, host::Host};
 
@@ -40,7 +40,7 @@ impl Comparison<'_> {
     }
 
     fn flag(&mut self, path: &str, ours: Option<bool>) {
-        let is_set = |word: &str| ["Yes", "Enabled", "Active"].contains(&word);
+        let is_set = |word: &str| ["Yes", "Enabled", "Active", "True", "Degraded"].contains(&word);
         self.compare(path, ours.map(|flag| flag.to_string()), |theirs, ours| {
             is_set(theirs).to_string() == ours
         });
@@ -50,6 +50,33 @@ impl Comparison<'_> {
         let value = |text: &str| text.split([' ', 'x']).next().unwrap().parse().unwrap_or(f64::NAN);
         let agree = |theirs: &str, ours: &str| (value(theirs) - value(ours)).abs() <= tolerance;
         self.compare(path, ours.map(|number| number.to_string()), agree);
+    }
+
+    fn fabric(&mut self, gpu: &Readings) {
+        let fabric = gpu.fabric.as_ref();
+        let is_over = fabric.map(|it| (it.state != FabricState::Waiting).to_string());
+        // A GPU without switches can say "Completed" with the status "Not Supported".
+        if text_at(self.xml, "fabric/status") != Some("Not Supported") {
+            self.compare("fabric/state", is_over, |theirs, ours| {
+                (theirs == "Completed").to_string() == ours
+            });
+        }
+        let Some(fabric) = fabric.filter(|it| it.state == FabricState::Joined) else { return };
+        self.text("fabric/status", Some("Success"));
+        self.compare("fabric/clusterUuid", Some(fabric.spans_nodes.to_string()), |theirs, ours| {
+            theirs.contains(|c| !['0', '-'].contains(&c)).to_string() == ours
+        });
+        let summary =
+            fabric.health.summary.map(|it: FabricSummary| it.to_string().replace('-', " "));
+        self.text("fabric/health/summary", summary.as_deref());
+        for (tag, flag) in [
+            ("bandwidth", FabricFlag::DegradedBandwidth),
+            ("route_recovery_in_progress", FabricFlag::RouteRecovery),
+            ("route_unhealthy", FabricFlag::RouteUnhealthy),
+            ("access_timeout_recovery", FabricFlag::AccessTimeoutRecovery),
+        ] {
+            self.flag(&format!("fabric/health/{tag}"), Some(fabric.health.flags.contains(&flag)));
+        }
     }
 
     fn all(&mut self, gpu: &Readings) {
@@ -63,6 +90,15 @@ impl Comparison<'_> {
         self.text("gsp_firmware_version", gpu.gsp_firmware.as_deref());
         self.compare("pci/pci_bus_id", gpu.pci_address.clone(), |theirs, ours| {
             theirs.to_lowercase().ends_with(ours)
+        });
+        self.fabric(gpu);
+        self.flag("c2c_mode", Some(gpu.has_c2c));
+        self.flag("channel_repair_pending", gpu.repairs.channel_pending);
+        self.flag("tpc_repair_pending", gpu.repairs.tpc_pending);
+        self.flag("unrepairable_memory", gpu.repairs.unrepairable_memory);
+        // The processor can give a guest away where NVML does not.
+        self.compare("virtualization_mode", Some(gpu.is_in_guest.to_string()), |theirs, ours| {
+            !["Pass-Through", "VGPU"].contains(&theirs) || ours == "true"
         });
         self.flag("persistence_mode", gpu.persistence_mode);
         self.flag("mig_mode/current_mig", Some(gpu.mig_mode));

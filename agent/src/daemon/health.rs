@@ -48,7 +48,8 @@ struct State {
 impl HealthLoop {
     pub(super) fn new(settings: &Settings, spool: &Spool) -> Self {
         let monitor =
-            Monitor::new(settings.host.clone(), settings.probe_interval, spool.recall(CHECKPOINT));
+            Monitor::new(settings.host.clone(), settings.probe_interval, spool.recall(CHECKPOINT))
+                .with_state_dir(settings.state_dir.clone());
         Self {
             state: Mutex::new(State { monitor, report: None, own_concerns: Vec::new() }),
             node: watch::Sender::default(),

@@ -49,7 +49,8 @@ pub struct Usage {
     /// Those with a compute context.
     pub processes: Vec<Process>,
     /// Memory that no listed process accounts for. Recent drivers leave the processes of other
-    /// PID namespaces off their lists, and then this is the only trace of them.
+    /// PID namespaces off their lists, and then this is the only trace of them. None where the
+    /// operating system may be what holds it.
     pub unlisted_bytes: Option<u64>,
     pub drives_a_display: bool,
 }

@@ -20,6 +20,10 @@ pub struct Readings {
     pub gsp_firmware: Option<String>,
     pub persistence_mode: Option<bool>,
     pub mig_mode: bool,
+    /// It is given to a virtual machine, whose PCIe ports are emulated.
+    pub is_in_guest: bool,
+    /// It reaches its CPU over NVLink-C2C, as on Grace, and hardly uses PCIe.
+    pub has_c2c: bool,
     pub temperature_c: Option<u32>,
     /// Where the hardware starts to cut its clocks.
     pub slowdown_temperature_c: Option<u32>,
@@ -37,6 +41,7 @@ pub struct Readings {
     pub ecc: Ecc,
     pub row_remap: Option<RowRemap>,
     pub retired_pages: Option<RetiredPages>,
+    pub repairs: Repairs,
     pub pcie: Pcie,
     pub nvlinks: Option<NvLinks>,
     pub fabric: Option<Fabric>,
@@ -113,13 +118,22 @@ pub struct RetiredPages {
     pub pending: bool,
 }
 
+/// How recent GPUs replace larger parts with spares, which takes effect at a reset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Repairs {
+    pub channel_pending: Option<bool>,
+    /// A TPC is a pair of SMs.
+    pub tpc_pending: Option<bool>,
+    pub unrepairable_memory: Option<bool>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pcie {
     pub generation: Option<u32>,
     pub max_generation: Option<u32>,
     pub width: Option<u32>,
     pub max_width: Option<u32>,
-    /// What the port above the GPU offers, from sysfs.
+    /// What the port above the GPU offers, from sysfs. An emulated port may claim anything.
     pub slot_width: Option<u32>,
     /// Packets sent again since the driver was loaded.
     pub replays: Option<u32>,
@@ -131,24 +145,74 @@ pub struct NvLinks {
     pub down: u32,
 }
 
-/// The GPU's registration with the NVSwitch fabric.
+/// How a GPU that is wired to NVSwitches stands with them. Those before Hopper do not tell.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fabric {
+    pub state: FabricState,
+    /// It belongs to a multi-node NVLink cluster.
+    pub spans_nodes: bool,
+    pub health: FabricHealth,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fabric {
+pub enum FabricState {
     Waiting,
     Joined,
     /// With this NVML status.
     Failed(u32),
 }
 
+/// It means something only once the GPU has joined.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FabricHealth {
+    pub summary: Option<FabricSummary>,
+    /// Those that are raised.
+    pub flags: Vec<FabricFlag>,
+}
+
 crate::words! {
+    pub enum FabricSummary {
+        Healthy,
+        LimitedCapacity,
+        Unhealthy,
+        /// From a newer driver.
+        Unknown,
+    }
+}
+
+crate::words! {
+    pub enum FabricFlag {
+        DegradedBandwidth,
+        RouteRecovery,
+        RouteUnhealthy,
+        AccessTimeoutRecovery,
+        IncorrectConfiguration,
+    }
+}
+
+crate::words! {
+    /// Ordered from mildest to gravest.
     pub enum Recovery {
         NotNeeded,
-        Reset,
-        Reboot,
         /// Stop all GPU-to-GPU traffic, then ask again.
         DrainPeerTraffic,
+        /// Restart the service that shares GPU memory between nodes.
+        RecoverImexDomain,
+        /// From a newer driver.
+        Unknown,
         /// Running work is safe; reset once it has finished.
         DrainAndReset,
+        Reset,
+        BusReset,
+        Reboot,
+        /// Of the whole machine, not only of a guest on it.
+        SystemReboot,
+    }
+}
+
+impl Recovery {
+    pub fn is_reset_or_reboot(self) -> bool {
+        self >= Self::DrainAndReset
     }
 }

@@ -100,6 +100,10 @@ extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, handle: &mut Handle
 sensors! {
     nvmlDeviceGetMinorNumber() => Minor,
     nvmlDeviceGetModuleId() => ModuleId,
+    nvmlDeviceGetVirtualizationMode() => VirtualizationMode,
+    nvmlDeviceGetC2cModeInfoV() => C2c,
+    nvmlDeviceGetNumaNodeId() => NumaNode,
+    nvmlDeviceGetUnrepairableMemoryFlag_v1() => UnrepairableMemory,
     nvmlDeviceGetComputeMode() => ComputeMode,
     nvmlDeviceGetPersistenceMode() => PersistenceMode,
     nvmlDeviceGetTemperature(_sensor) => Temperature,
@@ -174,9 +178,22 @@ device_functions! {
     fn nvmlDeviceGetNvLinkState(gpu, _, link: u32, is_up: &mut u32) {
         *is_up = (u64::from(link) < sense(gpu, Sensor::NvLinksUp)?).into();
     }
+    fn nvmlDeviceGetRepairStatus(gpu, _, status: &mut [u32; 3]) {
+        (status[0] == 0x0100_000c).then_some(()).ok_or(ARGUMENT_VERSION_MISMATCH)?;
+        status[1] = sense(gpu, Sensor::ChannelRepairPending)? as u32;
+        status[2] = sense(gpu, Sensor::TpcRepairPending).unwrap_or(0) as u32;
+    }
     fn nvmlDeviceGetGpuFabricInfo(gpu, _, info: &mut [u32; 7]) {
-        info[6] = sense(gpu, Sensor::FabricState)? as u32;
-        info[4] = sense(gpu, Sensor::FabricStatus).unwrap_or(0) as u32;
+        *info = fabric_info(gpu)?;
+    }
+    fn nvmlDeviceGetGpuFabricInfoV(gpu, _, info: &mut [u32; 10]) {
+        info[8] = sense(gpu, Sensor::FabricHealthMask)? as u32;
+        match (info[0], sense(gpu, Sensor::FabricHealthSummary)) {
+            (0x0300_0028, Ok(summary)) => info[9] = summary as u32,
+            (0x0200_0024, _) => {}
+            _ => Err(ARGUMENT_VERSION_MISMATCH)?,
+        }
+        info[1..8].copy_from_slice(&fabric_info(gpu)?);
     }
     fn nvmlDeviceGetFieldValues(gpu, _, count: u32, fields: *mut [u32; 10]) {
         fill_fields(gpu, count, fields);
@@ -192,6 +209,12 @@ device_functions! {
     }
 }
 
+fn fabric_info(gpu: &Gpu) -> Result<[u32; 7], Status> {
+    let [cluster, status] =
+        [Sensor::FabricCluster, Sensor::FabricStatus].map(|it| sense(gpu, it).unwrap_or(0) as u32);
+    Ok([cluster, 0, 0, 0, status, 0, sense(gpu, Sensor::FabricState)? as u32])
+}
+
 fn fill_fields(gpu: &Gpu, count: u32, fields: *mut [u32; 10]) {
     const UNSIGNED_INT: u32 = 1;
     // SAFETY: NVML's callers pass `count` values of 40 bytes.
@@ -204,6 +227,11 @@ fn fill_fields(gpu: &Gpu, count: u32, fields: *mut [u32; 10]) {
             143 => sense(gpu, Sensor::RemappedRows),
             144 => sense(gpu, Sensor::RemapPending),
             145 => sense(gpu, Sensor::RemapFailed),
+            165 => sense(gpu, Sensor::NvLinksUp).map(|up| match u64::from(field[1]) {
+                link if link < up => 1,
+                link if link < up + sense(gpu, Sensor::NvLinksAsleep).unwrap_or(0) => 2,
+                _ => 0,
+            }),
             230 => sense(gpu, Sensor::RecoveryAction),
             _ => Err(NOT_SUPPORTED),
         };

@@ -118,8 +118,22 @@ pub enum Sensor {
     PcieReplays,
     NvLinks,
     NvLinksUp,
+    /// So many of the rest.
+    NvLinksAsleep,
     FabricState,
     FabricStatus,
+    /// Any value puts the GPU in a multi-node cluster.
+    FabricCluster,
+    /// Without it the driver has only the first version of the fabric's struct.
+    FabricHealthMask,
+    /// Without it the driver lacks the third.
+    FabricHealthSummary,
+    ChannelRepairPending,
+    TpcRepairPending,
+    UnrepairableMemory,
+    VirtualizationMode,
+    C2c,
+    NumaNode,
     RecoveryAction,
 }
 

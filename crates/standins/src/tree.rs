@@ -57,6 +57,13 @@ impl Tree {
         self.write("dev/kmsg", "");
     }
 
+    /// Lets time pass in this boot.
+    pub fn wait(&self, seconds: u64) {
+        let uptime = fs::read_to_string(self.root.join("proc/uptime")).expect("a booted tree");
+        let before: u64 = uptime.split('.').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        self.write("proc/uptime", format!("{}.00 900.00\n", before + seconds));
+    }
+
     /// Appends a record, stamped with the present uptime, to the kernel log.
     pub fn log(&self, message: &str) {
         let read = |path| fs::read_to_string(self.root.join(path)).expect("a booted tree");

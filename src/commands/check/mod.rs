@@ -12,6 +12,7 @@ use gpuvitals_model::{
     knowledge::{self, Defect},
     text::printable,
 };
+use gpuvitals_node::{health::recurring_faults, host::Host};
 
 pub(super) use self::{json::Inventory, text::describe_inventory};
 use crate::{
@@ -43,7 +44,8 @@ pub(crate) struct Args {
     report_to: Option<String>,
     #[command(flatten, next_help_heading = "Reporting")]
     sender: SenderArgs,
-    /// Where this node's key is kept, for reporting straight to a secured collector
+    /// The agent's state folder, with the Xids that recur and the key for reporting straight to a
+    /// secured collector
     #[arg(long, value_name = "DIR", env = "GPUVITALS_STATE_DIR")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -51,7 +53,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let (mut plan, node) = args.tests.plan(args.stacks.resolve()?, Suite::Quick)?;
+    let (mut plan, mut node) = args.tests.plan(args.stacks.resolve()?, Suite::Quick)?;
+    node.concerns.extend(recurring_faults(&Host::current(), &node, args.state_dir.as_deref()));
     plan.site_tests = args.site.for_stacks(&plan.stacks)?;
     let runs = with_progress(|control| gpuvitals_selftest::run(&plan, &node, control));
     let verdict = Verdict::of(&runs, &node.concerns);

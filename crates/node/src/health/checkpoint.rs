@@ -9,8 +9,9 @@ use super::{
     faults::{Faults, Incident},
     known_gpus::KnownGpus,
     log::Cursor,
+    recurrence::Recurrence,
 };
-use crate::inventory::Node;
+use crate::inventory::{Node, Survey, firmware};
 
 /// A stored cursor that lags by more records than the log holds would look like an overrun.
 const RECORDS_PER_WRITE: u64 = 256;
@@ -24,6 +25,7 @@ pub struct Checkpoint {
     pub(super) faults: Faults,
     #[serde(rename = "roster")]
     pub(super) known_gpus: KnownGpus,
+    pub(super) recurrence: Recurrence,
     /// The last known version of each node-wide component.
     versions: Versions,
 }
@@ -45,7 +47,24 @@ impl Checkpoint {
         let events = held.iter().map(|incident| self.event(incident, uptime, &[])).collect();
         self.cursor = Cursor { boot_id, sequence: 0 };
         self.known_gpus.reboot();
+        self.recurrence.reboot();
         events
+    }
+
+    /// Losing a GPU flashes nothing, so while one is missing its firmware stays among the node's.
+    pub(super) fn name_firmware(&self, survey: &mut Survey) {
+        let is_whole = self.known_gpus.silent(survey).next().is_none()
+            && survey.node.obstacles().all(|concern| concern.health == Health::Healthy);
+        let Node { readings, versions, .. } = &mut survey.node;
+        for (name, seen) in firmware(readings, versions.get(component::DRIVER)) {
+            let covers =
+                |known: &&String| seen.split('+').all(|it| known.split('+').any(|had| had == it));
+            if is_whole {
+                versions.insert(name, seen);
+            } else if let Some(known) = self.versions.get(&name).filter(covers) {
+                versions.insert(name, known.clone());
+            }
+        }
     }
 
     /// Says whether these versions are an upgrade. One that is unknown for now has not changed.

@@ -37,11 +37,17 @@ impl KnownGpus {
 
     /// The GPUs that answered, and then those that did not, as last seen.
     pub(super) fn describe(&self, survey: &Survey) -> Vec<Gpu> {
-        let answered = &survey.node.readings;
-        let silent = (self.0.iter().filter(|it| answered.iter().all(|gpu| gpu.uuid != it.uuid)))
-            .filter(|member| !survey.withheld.contains(&member.pci_address))
-            .filter_map(|member| member.last_seen.clone());
-        answered.iter().map(|gpu| Gpu { temperature_c: None, ..gpu.gpu() }).chain(silent).collect()
+        let answered =
+            survey.node.readings.iter().map(|gpu| Gpu { temperature_c: None, ..gpu.gpu() });
+        answered.chain(self.silent(survey).filter_map(|member| member.last_seen.clone())).collect()
+    }
+
+    /// Those that should have answered and did not.
+    pub(super) fn silent(&self, survey: &Survey) -> impl Iterator<Item = &Member> {
+        self.0.iter().filter(|member| {
+            survey.node.readings.iter().all(|gpu| gpu.uuid != member.uuid)
+                && !survey.withheld.contains(&member.pci_address)
+        })
     }
 
     /// Takes in who is there, and gives a concern for each GPU that has vanished.

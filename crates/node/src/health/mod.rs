@@ -7,8 +7,11 @@ mod faults;
 mod known_gpus;
 mod log;
 mod monitor;
+mod recurrence;
 mod rules;
 mod watch;
+
+use std::{io::ErrorKind, path::Path};
 
 use gpuvitals_model::{
     Class,
@@ -37,14 +40,37 @@ pub fn examine(host: &Host) -> Node {
     survey.node
 }
 
+/// What the node's agent holds against these GPUs from earlier boots. Its state folder is the
+/// packaged one unless given.
+pub fn recurring_faults(host: &Host, node: &Node, state_dir: Option<&Path>) -> Vec<Concern> {
+    let folder = state_dir.map_or_else(|| host.path("/var/lib/gpuvitals"), Path::to_owned);
+    match recurrence::files::read(&folder) {
+        Ok(mut faults) => {
+            faults.retain(|fault| node.readings.iter().any(|gpu| gpu.uuid == fault.gpu));
+            faults.iter().map(|fault| fault.concern()).collect()
+        }
+        // There is no agent, or its folder is closed to ordinary users.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            Vec::new()
+        }
+        Err(error) => {
+            let message = format!(
+                "the Xids of earlier boots cannot be read in {}: {error}",
+                folder.display()
+            );
+            vec![remark("xid-history-unreadable", message)]
+        }
+    }
+}
+
 /// Takes a survey and applies the health rules to its readings.
 fn survey(host: &Host) -> Survey {
     let mut survey = Survey::take(host);
-    let Survey { node, has_switches, fabric_manager, .. } = &mut survey;
-    node.concerns.extend(rules::of_gpus(&node.readings, *has_switches));
-    if let Some((manager, driver)) = fabric_manager.as_ref().zip(host.loaded_driver()) {
-        node.concerns.extend(rules::of_fabric_manager(manager, &driver, *has_switches));
+    let mut concerns = rules::of_gpus(&survey);
+    if let Some((manager, driver)) = survey.fabric_manager.as_ref().zip(host.loaded_driver()) {
+        concerns.extend(rules::of_fabric_manager(manager, &driver, survey.switches));
     }
+    survey.node.concerns.extend(concerns);
     survey
 }
 

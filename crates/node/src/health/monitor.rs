@@ -3,11 +3,12 @@
 
 use std::{
     fs, mem,
+    path::PathBuf,
     time::{Duration, Instant, SystemTime},
 };
 
 use gpuvitals_model::{
-    Class, Versions,
+    Class, Versions, component,
     health::{Action, Concern, Health, HealthReport},
 };
 
@@ -16,7 +17,9 @@ use super::{
     debounce::{Debounce, is_same},
     known_gpus::lasting,
     log::KernelLog,
-    log_unreadable, remark, rules,
+    log_unreadable,
+    recurrence::files::StateFolder,
+    remark, rules,
 };
 use crate::{
     child::{self, Role},
@@ -63,6 +66,7 @@ pub struct Monitor {
     is_probe_wanted: bool,
     debounce: Debounce,
     reported: Option<HealthReport>,
+    state_folder: Option<StateFolder>,
 }
 
 impl Monitor {
@@ -81,7 +85,13 @@ impl Monitor {
             is_probe_wanted: true,
             debounce: Debounce::new(interval / 2, interval * LINGER_INTERVALS),
             reported: None,
+            state_folder: None,
         }
+    }
+
+    /// Has it tell `check` there which Xids recur, and look there for word of repairs.
+    pub fn with_state_dir(self, folder: PathBuf) -> Self {
+        Self { state_folder: Some(StateFolder::at(folder)), ..self }
     }
 
     /// Call it every few seconds. It reads the kernel log, and probes if that is due or something
@@ -107,15 +117,20 @@ impl Monitor {
         let believed = self.debounce.report();
         let (has_seen, mut report) = (believed.is_some(), believed.unwrap_or_default());
         let upgraded = self.checkpoint.adopt(&report.versions, &self.survey.node);
-        events.extend(due.iter().map(|it| {
-            self.checkpoint.event(it, uptime.saturating_sub(it.last_at), &self.survey.node.readings)
-        }));
+        for incident in &due {
+            let age = uptime.saturating_sub(incident.last_at);
+            let event = self.checkpoint.event(incident, age, &self.survey.node.readings);
+            self.checkpoint.recurrence.note(incident, &event.event);
+            events.push(event);
+        }
+        report.gpus = self.checkpoint.known_gpus.describe(&self.survey);
+        let recurring = self.recurring_faults(uptime, &report);
+        report.concerns.extend(recurring);
         report.concerns.extend(self.checkpoint.faults.concerns(uptime, &self.survey));
         report
             .concerns
             .extend(reading.err().and_then(|error| log_unreadable(&error, &self.survey)));
         report.concerns.extend(self.own_concerns(now));
-        report.gpus = self.checkpoint.known_gpus.describe(&self.survey);
 
         let checkpoint =
             self.checkpoint.is_worth_storing_over(before).then(|| self.checkpoint.clone());
@@ -177,6 +192,8 @@ impl Monitor {
     fn probe(&mut self, now: Instant) {
         let mut survey = super::survey(&self.host);
         let vanished = self.checkpoint.known_gpus.call(&survey);
+        self.checkpoint.name_firmware(&mut survey);
+        self.checkpoint.recurrence.see(&survey.node.readings, survey.taken_at);
         let Node { concerns, readings, .. } = &mut survey.node;
         concerns.extend(vanished);
         let between = self.probed_at.map_or(Duration::ZERO, |at| now.duration_since(at));
@@ -186,6 +203,15 @@ impl Monitor {
         }));
         self.debounce.observe(now, &survey.node);
         (self.survey, self.probed_at, self.is_probe_wanted) = (survey, Some(now), false);
+    }
+
+    fn recurring_faults(&mut self, uptime: Duration, report: &HealthReport) -> Vec<Concern> {
+        let recurrence = &mut self.checkpoint.recurrence;
+        recurrence.advance(uptime, report.versions.get(component::DRIVER));
+        self.state_folder.iter_mut().for_each(|folder| folder.exchange(recurrence));
+        let mut faults = recurrence.faults();
+        faults.retain(|fault| report.gpus.iter().any(|gpu| gpu.uuid == fault.gpu));
+        faults.iter().map(|fault| fault.concern()).collect()
     }
 
     /// What is amiss with the watching itself.

@@ -94,16 +94,24 @@ impl Host {
 
     /// Its model. Arm's are known only by their numbers.
     pub(crate) fn processor(&self) -> Option<String> {
-        let file = fs::File::open(self.path("/proc/cpuinfo")).ok()?;
-        // The first processor's part will do, and reading them all wakes each.
+        let values = self.cpu_info(&["model name", "CPU implementer", "CPU part"]);
+        Some(values.join(" ")).filter(|model| !model.is_empty())
+    }
+
+    /// Only x86 processors tell.
+    pub(crate) fn is_virtual_machine(&self) -> bool {
+        self.cpu_info(&["flags"]).iter().any(|flags| flags.split(' ').any(|it| it == "hypervisor"))
+    }
+
+    /// The first processor's part will do, and reading them all wakes each.
+    fn cpu_info(&self, keys: &[&str]) -> Vec<String> {
+        let Ok(file) = fs::File::open(self.path("/proc/cpuinfo")) else { return Vec::new() };
         let lines = io::BufRead::lines(io::BufReader::new(file)).map_while(Result::ok);
         let values = lines.take_while(|line| !line.is_empty()).filter_map(|line| {
             let (key, value) = line.split_once(':')?;
-            ["model name", "CPU implementer", "CPU part"]
-                .contains(&key.trim())
-                .then(|| value.trim().to_owned())
+            keys.contains(&key.trim()).then(|| value.trim().to_owned())
         });
-        Some(Vec::from_iter(values).join(" ")).filter(|model| !model.is_empty())
+        values.collect()
     }
 
     pub(crate) fn boot_id(&self) -> Option<String> {

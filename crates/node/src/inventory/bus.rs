@@ -14,7 +14,7 @@ const DEVICES: &str = "/sys/bus/pci/devices";
 #[derive(Debug, Default)]
 pub(super) struct Bus {
     pub(super) gpus: Vec<BusGpu>,
-    /// NVSwitches that this machine's own driver runs.
+    /// NVSwitches that this machine's own driver runs. Blackwell's are not on the bus.
     pub(super) switches: usize,
 }
 

@@ -4,6 +4,7 @@ mod bus;
 mod driver;
 mod fabric_manager;
 mod probe;
+mod switches;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -17,6 +18,7 @@ use gpuvitals_model::{
 pub(crate) use driver::NVML_HUNG;
 pub(crate) use fabric_manager::FabricManager;
 pub use probe::serve as serve_survey;
+pub(crate) use switches::Switches;
 
 use self::{
     bus::Bus,
@@ -56,7 +58,7 @@ pub(crate) struct Survey {
     pub(crate) on_bus: Vec<String>,
     /// Those that are not ours to judge: another driver's, another job's or another container's.
     pub(crate) withheld: Vec<String>,
-    pub(crate) has_switches: bool,
+    pub(crate) switches: Switches,
     pub(crate) fabric_manager: Option<FabricManager>,
 }
 
@@ -66,42 +68,51 @@ impl Survey {
         let taken_at = host.uptime();
         let (probe, bus) = (Probe::take(host), Bus::scan(host));
         let evidence = Evidence { host, bus: &bus, probe: &probe };
-        let (obstacles, versions) = (evidence.obstacles(), versions(&evidence));
+        let (obstacles, mut versions) = (evidence.obstacles(), versions(&evidence));
         let readings: Vec<_> = probe.cards().map(|card| card.readings.clone()).collect();
+        versions.extend(firmware(&readings, versions.get(component::DRIVER)));
 
         let concerns: Vec<_> = obstacles.iter().map(Obstacle::concern).collect();
         let is_broken = concerns.iter().any(|concern| concern.health == Health::Faulty);
 
-        let on_bus: Vec<_> = bus.gpus.into_iter().map(|gpu| gpu.address).collect();
+        let on_bus: Vec<_> = bus.gpus.iter().map(|gpu| gpu.address.clone()).collect();
         let answered =
             |address| readings.iter().any(|gpu| gpu.pci_address.as_ref() == Some(address));
+        // The VBIOS of only some GPUs would pass for a change.
+        if bus.gpus.iter().any(|gpu| gpu.is_held_by("nvidia") && !answered(&gpu.address)) {
+            versions.remove(component::VBIOS);
+        }
         let withheld = on_bus.iter().filter(|&it| !is_broken && !answered(it)).cloned().collect();
         let devices = probe.cards().flat_map(|card| card.devices.clone()).collect();
         let problems = obstacles.into_iter().map(|obstacle| obstacle.problem).collect();
         let node = Node { devices, versions, problems, concerns, readings };
-        let (has_switches, fabric_manager) = (bus.switches > 0, probe.fabric_manager);
-        Self { node, taken_at, on_bus, withheld, has_switches, fabric_manager }
+        let (switches, fabric_manager) = (Switches::of(&bus, &node), probe.fabric_manager);
+        Self { node, taken_at, on_bus, withheld, switches, fabric_manager }
     }
+}
+
+/// GPUs of one node can differ, and then all their versions are named, joined by `+`.
+pub(crate) fn firmware(gpus: &[Readings], driver: Option<&String>) -> Versions {
+    let of_gpus = |version: fn(&Readings) -> Option<&str>| {
+        let all: BTreeSet<_> = gpus.iter().filter_map(version).collect();
+        (!all.is_empty()).then(|| Vec::from_iter(all).join("+"))
+    };
+    let vbios = of_gpus(|gpu| gpu.vbios.as_deref());
+    let gsp = of_gpus(|gpu| gpu.gsp_firmware.as_deref()).filter(|gsp| Some(gsp) != driver);
+    [(component::VBIOS, vbios), (component::GSP, gsp)]
+        .into_iter()
+        .filter_map(|(name, version)| Some((name.to_owned(), version?)))
+        .collect()
 }
 
 fn versions(evidence: &Evidence) -> Versions {
     let driver = evidence.driver_version();
-    // GPUs of one node can differ, and then all their versions are named.
-    let of_gpus = |version: fn(&Readings) -> Option<&str>| {
-        let all: BTreeSet<_> =
-            evidence.probe.cards().filter_map(|card| version(&card.readings)).collect();
-        (!all.is_empty()).then(|| Vec::from_iter(all).join("+"))
-    };
-    let vbios = of_gpus(|gpu| gpu.vbios.as_deref());
-    let gsp = of_gpus(|gpu| gpu.gsp_firmware.as_deref()).filter(|gsp| Some(gsp) != driver.as_ref());
     let fabric_manager = evidence.probe.fabric_manager.as_ref();
     let fabric_manager = fabric_manager.and_then(|it| it.version(driver.as_ref())).cloned();
 
     let mut versions = evidence.host.loaded_versions();
     for (name, version) in [
         (component::DRIVER, driver),
-        (component::VBIOS, vbios),
-        (component::GSP, gsp),
         (component::FABRIC_MANAGER, fabric_manager),
         (component::CPU, evidence.host.processor()),
     ] {

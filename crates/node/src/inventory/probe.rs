@@ -145,6 +145,7 @@ fn read_gpu(nvml: &Nvml, index: u32, host: &Host) -> Result<Box<Card>, Refusal> 
     let mut card = nvml.card(index, host.sees_all_processes())?;
     let address = card.readings.pci_address.as_ref();
     card.readings.pcie.slot_width = address.and_then(|at| host.slot_width(at));
+    card.readings.is_in_guest |= host.is_virtual_machine();
     card.devices.iter_mut().for_each(|device| host.name_processes(&mut device.usage));
     Ok(card.into())
 }

@@ -1,12 +1,13 @@
 //! NVML, for use in child processes only. `nvml-wrapper` makes most calls; those that it lacks, or
-//! has only for recent drivers, are declared here.
+//! has only for recent drivers, are declared in `sys`.
 
+mod fabric;
 mod readings;
 mod usage;
 
-use std::{ffi::c_void, fs, mem::ManuallyDrop};
+use std::{ffi::c_void, fmt, fs, mem::ManuallyDrop};
 
-use gpuvitals_model::knowledge::Capability;
+use gpuvitals_model::knowledge::{Api, Capability};
 use nvml_wrapper::{enum_wrappers::device as nv, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
@@ -17,10 +18,12 @@ use gpuvitals_model::{
     readings::Readings,
 };
 
+use crate::sys::nvml::Functions;
+
 const SONAME: &str = "libnvidia-ml.so.1";
 
-type Status = u32;
-const SUCCESS: Status = 0;
+/// One of [`Functions`] that writes a `T` about a device.
+type Getter<T> = unsafe fn(&Functions, *mut c_void, *mut T) -> crate::Result<()>;
 
 /// A physical GPU.
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,14 +74,14 @@ impl From<NvmlError> for Refusal {
 
 /// The library, mapped but not started: so far nothing has touched the driver.
 #[derive(Debug)]
-pub struct Library(ManuallyDrop<libloading::Library>);
+pub struct Library(&'static libloading::Library);
 
 impl Library {
     pub fn load() -> Result<Self, Refusal> {
         // SAFETY: NVML's initialisers ask nothing of the caller, and it is never unloaded.
         let library = unsafe { libloading::Library::new(SONAME) };
         library
-            .map(|library| Self(ManuallyDrop::new(library)))
+            .map(|library| Self(Box::leak(Box::new(library))))
             .map_err(|error| Refusal::NoLibrary(error.to_string()))
     }
 
@@ -90,15 +93,22 @@ impl Library {
     }
 
     pub fn start(self) -> Result<Nvml, Refusal> {
-        Ok(Nvml { wrapper: ManuallyDrop::new(nvml_wrapper::Nvml::init()?), library: self })
+        let wrapper = ManuallyDrop::new(nvml_wrapper::Nvml::init()?);
+        Ok(Nvml { wrapper, functions: Functions::bind(self.0, Api::Nvml), library: self })
     }
 }
 
 /// Never shut down: the process ends soon, and shutting down is one more call that can hang.
-#[derive(Debug)]
 pub struct Nvml {
     wrapper: ManuallyDrop<nvml_wrapper::Nvml>,
+    functions: &'static Functions,
     library: Library,
+}
+
+impl fmt::Debug for Nvml {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nvml").finish_non_exhaustive()
+    }
 }
 
 impl Nvml {
@@ -141,13 +151,14 @@ impl Nvml {
     }
 
     fn handle<'a>(&'a self, device: nvml_wrapper::Device<'a>) -> Handle<'a> {
-        Handle { device, library: &self.library.0 }
+        Handle { device, functions: self.functions, library: self.library.0 }
     }
 }
 
 /// A GPU or a MIG slice.
 struct Handle<'a> {
     device: nvml_wrapper::Device<'a>,
+    functions: &'a Functions,
     library: &'a libloading::Library,
 }
 
@@ -191,16 +202,14 @@ impl Handle<'_> {
         unsafe { self.device.handle() }.cast()
     }
 
-    /// Calls `name(device, &mut value)`; none if the function is missing or fails.
-    ///
-    /// # Safety
-    /// `T` must have the layout of the function's second parameter.
-    unsafe fn fill<T>(&self, name: &str, mut value: T) -> Option<T> {
-        type Function<T> = unsafe extern "C" fn(*mut c_void, *mut T) -> Status;
-        // SAFETY: the caller vouches for the signature, and `value` outlives the call.
-        let status = unsafe {
-            self.library.get::<Function<T>>(name.as_bytes()).ok()?(self.raw(), &mut value)
-        };
-        (status == SUCCESS).then_some(value)
+    /// None if the driver lacks the function, or it fails.
+    fn fill<T>(&self, getter: Getter<T>, value: T) -> Option<T> {
+        self.try_fill(getter, value).ok()
+    }
+
+    fn try_fill<T>(&self, getter: Getter<T>, mut value: T) -> crate::Result<T> {
+        // SAFETY: each function of this signature writes one `T`, or an older and shorter version
+        // of it, and keeps no pointer.
+        unsafe { getter(self.functions, self.raw(), &mut value) }.map(|()| value)
     }
 }

@@ -1,7 +1,7 @@
 //! Reads one physical GPU's sensors and error counters.
 
 use gpuvitals_model::readings::{
-    Ecc, Fabric, NvLinks, Pcie, Readings, Recovery, RetiredPages, RowRemap, Throttle,
+    Ecc, Pcie, Readings, Recovery, Repairs, RetiredPages, RowRemap, Throttle,
 };
 use nvml_wrapper::{
     enum_wrappers::device::{
@@ -13,10 +13,8 @@ use nvml_wrapper::{
     sys_exports::field_id,
 };
 
-use super::{Handle, Refusal, SUCCESS, Status};
-
-const NOT_SUPPORTED: Status = 3;
-const MAX_NVLINKS: u64 = 64;
+use super::{Handle, Refusal};
+use crate::sys::nvml::*;
 
 /// `nvmlClocksEventReason*`, from the lowest bit up.
 const THROTTLE_BITS: [Throttle; 9] = [
@@ -30,25 +28,6 @@ const THROTTLE_BITS: [Throttle; 9] = [
     Throttle::PowerBrake,
     Throttle::DisplayClocks,
 ];
-
-/// `nvmlEccSramErrorStatus_v1_t`
-#[repr(C)]
-#[derive(Default)]
-struct SramStatus {
-    version: u32,
-    counts: [u64; 11],
-    threshold_exceeded: u32,
-}
-
-/// `nvmlGpuFabricInfo_t`
-#[repr(C)]
-#[derive(Default)]
-struct FabricInfo {
-    cluster: [u8; 16],
-    status: Status,
-    clique: u32,
-    state: u8,
-}
 
 impl Handle<'_> {
     pub(super) fn readings(&self, index: u32) -> Result<Readings, Refusal> {
@@ -72,12 +51,17 @@ impl Handle<'_> {
                 .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)),
             serial: gpu.serial().ok().and_then(label),
             part_number: gpu.board_part_number().ok().and_then(label),
-            // SAFETY: the function writes an unsigned int, which is 0 without a baseboard.
-            module_slot: unsafe { self.fill("nvmlDeviceGetModuleId", 0_u32) }.filter(|&id| id > 0),
+            // It is 0 without a baseboard.
+            module_slot: self.fill(Functions::nvmlDeviceGetModuleId, 0).filter(|&id| id > 0),
             vbios: gpu.vbios_version().ok().and_then(version),
             gsp_firmware: gpu.gsp_firmware_version().ok().and_then(version),
             persistence_mode: gpu.is_in_persistent_mode().ok(),
             mig_mode: gpu.mig_mode().is_ok_and(|mode| mode.current == 1),
+            is_in_guest: matches!(
+                self.fill(Functions::nvmlDeviceGetVirtualizationMode, 0),
+                Some(NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH | NVML_GPU_VIRTUALIZATION_MODE_VGPU)
+            ),
+            has_c2c: self.has_c2c(),
             temperature_c,
             slowdown_temperature_c: gpu.temperature_threshold(TemperatureThreshold::Slowdown).ok(),
             memory_temperature_c: memory_temperature.filter(|&c| c > 0).map(|c| c as u32),
@@ -93,6 +77,7 @@ impl Handle<'_> {
             ecc: self.ecc(),
             row_remap: self.row_remap(),
             retired_pages: self.retired_pages(),
+            repairs: self.repairs(),
             pcie: Pcie {
                 generation: gpu.current_pcie_link_gen().ok(),
                 max_generation: gpu.max_pcie_link_gen().ok(),
@@ -107,7 +92,12 @@ impl Handle<'_> {
         })
     }
 
-    fn fields<const N: usize>(&self, ids: [u32; N]) -> [Option<u64>; N] {
+    pub(super) fn has_c2c(&self) -> bool {
+        let mode = self.fill(Functions::nvmlDeviceGetC2cModeInfoV, C2cMode::default());
+        mode.is_some_and(|mode| mode.isC2cEnabled != 0)
+    }
+
+    pub(super) fn fields<const N: usize>(&self, ids: [u32; N]) -> [Option<u64>; N] {
         let samples = self.device.field_values_for(&ids.map(FieldId)).unwrap_or_default();
         std::array::from_fn(|at| match *samples.get(at)?.as_ref().ok()?.value.as_ref().ok()? {
             SampleValue::U32(value) => Some(value.into()),
@@ -118,29 +108,22 @@ impl Handle<'_> {
     }
 
     fn throttles(&self) -> Vec<Throttle> {
-        let names =
-            ["nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"];
-        // SAFETY: under its new name and its old one, the function writes an unsigned long long.
-        let bits = names.iter().find_map(|name| unsafe { self.fill(name, 0_u64) }).unwrap_or(0);
+        let bits = (self.fill(Functions::nvmlDeviceGetCurrentClocksEventReasons, 0))
+            .or_else(|| self.fill(Functions::nvmlDeviceGetCurrentClocksThrottleReasons, 0))
+            .unwrap_or(0);
         (0..).zip(THROTTLE_BITS).filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, it)| it).collect()
     }
 
     fn ecc(&self) -> Ecc {
         let count = |kind, since| self.device.total_ecc_errors(kind, since).ok();
-        let version = size_of::<SramStatus>() as u32 | 1 << 24;
-        // SAFETY: `SramStatus` has the layout of the version that it names.
-        let sram = unsafe {
-            self.fill(
-                "nvmlDeviceGetSramEccErrorStatus",
-                SramStatus { version, ..SramStatus::default() },
-            )
-        };
+        let sram = SramStatus { version: nvmlEccSramErrorStatus_v1, ..SramStatus::default() };
+        let sram = self.fill(Functions::nvmlDeviceGetSramEccErrorStatus, sram);
         Ecc {
             corrected: count(MemoryError::Corrected, EccCounter::Volatile),
             uncorrected: count(MemoryError::Uncorrected, EccCounter::Volatile),
             lifetime_corrected: count(MemoryError::Corrected, EccCounter::Aggregate),
             lifetime_uncorrected: count(MemoryError::Uncorrected, EccCounter::Aggregate),
-            sram_threshold_exceeded: sram.map(|sram| sram.threshold_exceeded != 0),
+            sram_threshold_exceeded: sram.map(|sram| sram.bThresholdExceeded != 0),
         }
     }
 
@@ -171,37 +154,31 @@ impl Handle<'_> {
         })
     }
 
-    fn nvlinks(&self) -> Option<NvLinks> {
-        let [count] = self.fields([field_id::NVML_FI_DEV_NVLINK_LINK_COUNT]);
-        let states: Vec<bool> = (0..count?.min(MAX_NVLINKS) as u32)
-            .flat_map(|link| self.device.link_wrapper_for(link).is_active())
-            .collect();
-        let up = states.iter().filter(|&&is_up| is_up).count() as u32;
-        (!states.is_empty()).then(|| NvLinks { up, down: states.len() as u32 - up })
-    }
-
-    fn fabric(&self) -> Option<Fabric> {
-        // SAFETY: `FabricInfo` has the layout of `nvmlGpuFabricInfo_t`.
-        let info = unsafe { self.fill("nvmlDeviceGetGpuFabricInfo", FabricInfo::default()) }?;
-        // `NVML_GPU_FABRIC_STATE_*`: not started, in progress, completed.
-        match (info.state, info.status) {
-            (1 | 2, _) => Some(Fabric::Waiting),
-            (3, SUCCESS) => Some(Fabric::Joined),
-            (3, status) if status != NOT_SUPPORTED => Some(Fabric::Failed(status)),
-            _ => None,
+    fn repairs(&self) -> Repairs {
+        let status = RepairStatus { version: nvmlRepairStatus_v1, ..RepairStatus::default() };
+        let status = self.fill(Functions::nvmlDeviceGetRepairStatus, status);
+        let memory = self
+            .fill(Functions::nvmlDeviceGetUnrepairableMemoryFlag_v1, UnrepairableMemory::default());
+        Repairs {
+            channel_pending: status.as_ref().map(|status| status.bChannelRepairPending != 0),
+            tpc_pending: status.map(|status| status.bTpcRepairPending != 0),
+            unrepairable_memory: memory.map(|memory| memory.bUnrepairableMemory != 0),
         }
     }
 
     fn recovery(&self) -> Option<Recovery> {
-        // `nvmlDeviceGpuRecoveryAction_t`
-        match self.fields([field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]) {
-            [Some(0)] => Some(Recovery::NotNeeded),
-            [Some(1)] => Some(Recovery::Reset),
-            [Some(2)] => Some(Recovery::Reboot),
-            [Some(3)] => Some(Recovery::DrainPeerTraffic),
-            [Some(4)] => Some(Recovery::DrainAndReset),
-            _ => None,
-        }
+        let [action] = self.fields([field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]);
+        Some(match action? {
+            NVML_GPU_RECOVERY_ACTION_NONE => Recovery::NotNeeded,
+            NVML_GPU_RECOVERY_ACTION_GPU_RESET => Recovery::Reset,
+            NVML_GPU_RECOVERY_ACTION_NODE_REBOOT => Recovery::Reboot,
+            NVML_GPU_RECOVERY_ACTION_DRAIN_P2P => Recovery::DrainPeerTraffic,
+            NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET => Recovery::DrainAndReset,
+            NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN => Recovery::RecoverImexDomain,
+            NVML_GPU_RECOVERY_ACTION_BUS_RESET => Recovery::BusReset,
+            NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT => Recovery::SystemReboot,
+            _ => Recovery::Unknown,
+        })
     }
 }
 

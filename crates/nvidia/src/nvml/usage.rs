@@ -7,8 +7,13 @@ use std::ffi::c_void;
 
 use gpuvitals_model::device::{Process, Usage};
 
-use super::{Handle, Library, Nvml, SUCCESS, Status};
+use super::{Handle, Library, Nvml};
+use crate::{
+    Error,
+    sys::nvml::{Functions, NVML_SUCCESS},
+};
 
+type Status = u32;
 const INSUFFICIENT_SIZE: Status = 7;
 
 /// `nvmlProcessInfo_v2_t`, which the `_v2` and `_v3` functions share.
@@ -44,9 +49,17 @@ impl Handle<'_> {
                 includes_reserve: false,
             });
         }
-        // SAFETY: `nvmlMemory_t` is three unsigned long longs.
-        let [total, _free, used] = unsafe { self.fill("nvmlDeviceGetMemoryInfo", [0_u64; 3]) }?;
-        Some(Memory { total, used, includes_reserve: true })
+        let memory = self.fill(Functions::nvmlDeviceGetMemoryInfo, Default::default())?;
+        Some(Memory { total: memory.total, used: memory.used, includes_reserve: true })
+    }
+
+    /// On Grace the GPU's memory can be a NUMA node, where the operating system caches files and
+    /// keeps the pages of processes that have ended.
+    fn shares_memory_with_os(&self) -> bool {
+        match self.try_fill(Functions::nvmlDeviceGetNumaNodeId, 0) {
+            Err(Error::NoSymbol(_)) => self.has_c2c(),
+            answer => answer.is_ok(),
+        }
     }
 
     pub(super) fn usage(&self, sees_all_processes: bool) -> Usage {
@@ -61,6 +74,11 @@ impl Handle<'_> {
         let drawing = self.entries("Graphics").unwrap_or_default();
 
         let unlisted_bytes = || {
+            let is_working = || self.device.utilization_rates().is_ok_and(|rates| rates.gpu > 0);
+            // Such memory is a job's only while the GPU does work that no listed process explains.
+            if self.shares_memory_with_os() && !(computing.is_empty() && is_working()) {
+                return None;
+            }
             let memory = self.memory().filter(|memory| !memory.includes_reserve)?;
             let drawing = only_in(Some(drawing.clone()), &computing);
             let mut listed = computing.iter().chain(&drawing);
@@ -92,7 +110,7 @@ impl Handle<'_> {
             let mut count = room;
             // SAFETY: the buffer holds at least `count` entries.
             match unsafe { list(self.raw(), &mut count, entries.as_mut_ptr()) } {
-                SUCCESS => {
+                NVML_SUCCESS => {
                     entries.truncate(count as usize);
                     return Some(entries);
                 }

@@ -50,6 +50,7 @@ pub(super) mod cublas;
 pub(super) mod cuda;
 pub(super) mod cudnn;
 pub(super) mod nccl;
+pub(super) mod nvml;
 
 /// Loads the first candidate that exists, for the life of the process. One that exists and does
 /// not load is an error: going on to the next would test a library that no job gets.

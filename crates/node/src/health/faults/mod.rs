@@ -46,6 +46,8 @@ pub(super) struct Incident {
     pub(super) driver: Option<String>,
     /// Of the first event that has not been reported.
     text: String,
+    #[serde(default)]
+    pub(super) first_at: Duration,
     pub(super) last_at: Duration,
     pub(super) unreported: u32,
     reported_at: Option<Duration>,
@@ -116,12 +118,7 @@ impl Faults {
         }
         let meaning = event.meaning();
         if (event.kind, event.code) == (EventKind::Xid, RECOVERY_CHANGED) {
-            let has_recovered = meaning.action == Action::None;
-            self.end(|other| {
-                let is_superseded = other.code == RECOVERY_CHANGED && other.meaning() != meaning;
-                let is_cured = has_recovered && other.meaning().action == Action::Reset;
-                other.pci_address == address && (is_superseded || is_cured)
-            });
+            self.change_recovery(&address, meaning);
         }
         let same = self.incidents.iter_mut().find(|it| {
             (it.kind, it.code, &it.pci_address, it.is_over)
@@ -142,6 +139,7 @@ impl Faults {
             pci_address: address,
             driver: self.driver.clone(),
             text: event.text.into(),
+            first_at: at,
             last_at: at,
             unreported: 1,
             reported_at: None,
@@ -149,12 +147,28 @@ impl Faults {
         });
     }
 
+    /// The driver takes back a request for a reset once that is done, which cures what it was asked
+    /// for. It says nothing about earlier faults, and neither does the end of a milder request.
+    fn change_recovery(&mut self, address: &Option<String>, wanted: &Xid) {
+        let is_open = |it: &Incident| !it.is_over && it.pci_address == *address;
+        let is_superseded = |it: &Incident| it.code == RECOVERY_CHANGED && it.meaning() != wanted;
+        let needs_reset = |it: &Incident| it.meaning().action == Action::Reset;
+        let reset_asked_at = (self.incidents.iter())
+            .find(|it| is_open(it) && is_superseded(it) && needs_reset(it))
+            .map(|request| request.first_at)
+            .filter(|_| wanted.action == Action::None);
+        let is_cured = |it: &Incident| {
+            needs_reset(it) && reset_asked_at.is_some_and(|at| it.last_at + FLOOD_WINDOW >= at)
+        };
+        self.end(|it| is_open(it) && (is_superseded(it) || is_cured(it)));
+    }
+
     /// Whether the line only says more about an event that has been counted.
     fn is_echo(&self, at: Duration, event: &LoggedEvent, address: Option<&String>) -> bool {
         let may_be_echo = match event.kind {
             EventKind::Xid => event.code == FELL_OFF_BUS,
             EventKind::Sxid => {
-                event.text.starts_with("Severity ") || event.text.starts_with("Data ")
+                ["Severity ", "Data ", "SOE HALT data"].iter().any(|it| event.text.starts_with(it))
             }
         };
         may_be_echo
@@ -173,6 +187,11 @@ impl Faults {
 impl Incident {
     pub(super) fn meaning(&self) -> &'static Xid {
         xid_as_logged(self.kind, self.code, &self.text)
+    }
+
+    /// Whether it is due for the first time.
+    pub(super) fn is_new(&self) -> bool {
+        self.reported_at.is_none()
     }
 
     /// What the driver logged, without the kernel's prefixes.
@@ -201,6 +220,10 @@ impl Incident {
             return None;
         }
         if health != Health::Faulty {
+            let is_answered = gpu.is_some_and(|gpu| gpu.recovery == Some(Recovery::NotNeeded));
+            if self.code == RECOVERY_CHANGED && is_answered {
+                return None;
+            }
             let life = if health == Health::Healthy { REMARK_LIFE } else { DEGRADED_LIFE };
             return (age < life).then_some((health, action, ""));
         }

@@ -83,6 +83,34 @@ fn a_fresh_start_in_the_log_clears_all_but_broken_hardware() {
 }
 
 #[test]
+fn the_end_of_a_recovery_ends_only_what_that_recovery_was_for() {
+    let change =
+        |from, to| xid(154, &format!("GPU recovery action changed from {from} (A) to {to} (B)"));
+    for milder in ["0x3", "0x5", "0x9"] {
+        let log = [xid(74, ""), change("0x0", milder), change(milder, "0x0")];
+        assert_eq!(worst(&log[1..2], 0, None), Some(Health::Degraded));
+        assert_eq!(worst(&log[1..], 0, None), None);
+        assert_eq!(worst(&log, 0, None), Some(Health::Faulty));
+    }
+    assert_eq!(worst(&[xid(110, ""), change("0x1", "0x0")], 0, None), Some(Health::Faulty));
+
+    let mut faults = faults(&[xid(110, "")]);
+    for line in [xid(120, ""), change("0x0", "0x6"), change("0x6", "0x0")] {
+        faults.note(Duration::from_secs(HOUR), &line);
+    }
+    let left = faults.concerns(Duration::from_secs(HOUR), &Survey::default());
+    assert_eq!(Vec::from_iter(left.iter().map(|concern| &concern.code)), ["xid-110"]);
+}
+
+#[test]
+fn only_a_driver_that_asks_for_nothing_is_proof_of_recovery() {
+    for &recovery in &<Recovery as strum::VariantArray>::VARIANTS[1..] {
+        let health = worst(&[xid(119, "")], HOUR, Some(gpu(Some(recovery), 0)));
+        assert_eq!(health, Some(Health::Faulty), "{recovery}");
+    }
+}
+
+#[test]
 fn a_harmless_repeat_does_not_hide_a_fatal_one() {
     let log = [xid(149, "NETIR Fatal"), xid(149, "NETIR Nonfatal")];
     assert_eq!(worst(&log, 0, None), Some(Health::Faulty));

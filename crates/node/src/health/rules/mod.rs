@@ -1,6 +1,8 @@
 //! What readings say of a GPU's health. Every rule is a pure function of the present state, so a
 //! concern is gone as soon as its cause is, and a reading that is absent raises none.
 
+mod fabric;
+
 use std::time::Duration;
 
 use gpuvitals_model::{
@@ -9,10 +11,11 @@ use gpuvitals_model::{
         Action, Concern,
         Health::{self, Degraded, Faulty, Healthy},
     },
-    readings::{Fabric, Readings, Recovery, Throttle},
+    readings::{Readings, Recovery, Throttle},
 };
 
-use crate::inventory::FabricManager;
+pub(super) use self::fabric::of_fabric_manager;
+use crate::inventory::Survey;
 
 /// The driver can retire little more than this.
 const MANY_RETIRED_PAGES: u64 = 60;
@@ -30,21 +33,23 @@ pub(super) fn follows_load(concern: &Concern) -> bool {
     [TOO_HOT, POWER_BRAKE, PCIE_NARROW, PCIE_SLOW, PCIE_REPLAYS].contains(&&*concern.code)
 }
 
-pub(crate) fn of_gpus(gpus: &[Readings], has_switches: bool) -> Vec<Concern> {
+pub(crate) fn of_gpus(survey: &Survey) -> Vec<Concern> {
+    let gpus = &survey.node.readings;
     let of_gpu = |gpu: &Readings| {
         let siblings: Vec<_> = gpus.iter().filter(|other| other.model == gpu.model).collect();
         [
             recovery(gpu),
             row_remap(gpu),
             retired_pages(gpu),
+            repairs(gpu),
             uncorrected_errors(gpu),
             worn_sram(gpu),
             heat(gpu),
             power_brake(gpu),
-            pcie_width(gpu),
+            pcie_width(gpu, &siblings),
             pcie_speed(gpu, &siblings),
-            nvlinks(gpu, &siblings, has_switches),
-            fabric(gpu),
+            fabric::nvlinks(gpu, &siblings, survey),
+            fabric::membership(gpu),
         ]
     };
     gpus.iter().flat_map(of_gpu).flatten().collect()
@@ -59,34 +64,6 @@ pub(super) fn of_change(before: &Readings, now: &Readings, between: Duration) ->
         .then(|| about(now, PCIE_REPLAYS, Degraded, Action::Investigate, &what))
 }
 
-pub(crate) fn of_fabric_manager(
-    manager: &FabricManager,
-    driver: &str,
-    has_switches: bool,
-) -> Option<Concern> {
-    let is_missed = has_switches && manager.is_running == Some(false);
-    let (code, health, message) = match manager.installed.as_deref().filter(|it| *it != driver) {
-        Some(installed) => {
-            let (health, effect) = match (has_switches, is_missed) {
-                (false, _) => (Healthy, "this node has no NVSwitch that needs it"),
-                (true, false) => (Degraded, "it cannot start again until they match"),
-                (true, true) => (Faulty, "it cannot start, and without it neither can CUDA"),
-            };
-            let message = format!(
-                "half-done upgrade: Fabric Manager {installed} is installed but driver {driver} \
-                 is loaded; {effect}"
-            );
-            ("fabric-manager-mismatch", health, message)
-        }
-        None if is_missed => {
-            ("fabric-manager-stopped", Degraded, "Fabric Manager is not running".into())
-        }
-        None => return None,
-    };
-    let (class, action) = (Class::FabricManager, Action::Investigate);
-    Some(Concern { code: code.into(), gpu: None, health, class, message, action })
-}
-
 fn about(gpu: &Readings, code: &str, health: Health, action: Action, what: &str) -> Concern {
     let (message, class) = (format!("GPU {} {what}", gpu.index), Class::HardwareFault);
     Concern { code: code.into(), gpu: Some(gpu.uuid.clone()), health, class, message, action }
@@ -97,6 +74,10 @@ fn recovery(gpu: &Readings) -> Option<Concern> {
         Recovery::NotNeeded => return None,
         Recovery::Reset => (Faulty, Action::Reset, "a reset"),
         Recovery::Reboot => (Faulty, Action::Reboot, "the node rebooted"),
+        Recovery::BusReset => (Faulty, Action::Reset, "a reset of its PCIe bus"),
+        Recovery::SystemReboot => (Faulty, Action::Reboot, "the whole machine rebooted"),
+        Recovery::RecoverImexDomain => (Degraded, Action::Investigate, "its IMEX domain recovered"),
+        Recovery::Unknown => (Degraded, Action::Investigate, "a recovery that nvidia-smi -q names"),
         Recovery::DrainAndReset => (Faulty, Action::Reset, "a reset once its jobs have finished"),
         Recovery::DrainPeerTraffic => {
             (Degraded, Action::RestartJob, "all GPU-to-GPU traffic stopped")
@@ -126,6 +107,18 @@ fn retired_pages(gpu: &Readings) -> Option<Concern> {
     let what = format!("has retired {} pages of memory, and can retire few more", pages.count);
     (pages.count >= MANY_RETIRED_PAGES)
         .then(|| about(gpu, "many-retired-pages", Healthy, Action::Investigate, &what))
+}
+
+fn repairs(gpu: &Readings) -> Option<Concern> {
+    let repairs = &gpu.repairs;
+    if repairs.unrepairable_memory == Some(true) {
+        let what = "has bad memory that cannot be repaired";
+        return Some(about(gpu, "memory-unrepairable", Faulty, Action::Replace, what));
+    }
+    let parts = [(repairs.channel_pending, "memory channel"), (repairs.tpc_pending, "pair of SMs")];
+    let (_, part) = parts.into_iter().find(|(is_pending, _)| *is_pending == Some(true))?;
+    let what = format!("has a bad {part}, which a reset will replace");
+    Some(about(gpu, "repair-pending", Degraded, Action::Reset, &what))
 }
 
 fn uncorrected_errors(gpu: &Readings) -> Option<Concern> {
@@ -163,10 +156,14 @@ fn is_working(gpu: &Readings) -> bool {
     gpu.utilization_pct.is_some_and(|percent| percent >= 50)
 }
 
-fn pcie_width(gpu: &Readings) -> Option<Concern> {
-    let link = &gpu.pcie;
-    // Without the slot's own width, a card in a narrow slot would pass for a damaged one.
-    let (width, possible) = (link.width?, link.max_width?.min(link.slot_width?));
+fn pcie_width(gpu: &Readings, siblings: &[&Readings]) -> Option<Concern> {
+    let link = Some(&gpu.pcie).filter(|_| !gpu.has_c2c)?;
+    // Without the slot's own width, a card in a narrow slot would pass for a damaged one. A guest
+    // cannot see the real slot, so there it is taken to be as wide as most siblings' links.
+    let widths = || siblings.iter().filter_map(|other| other.pcie.width);
+    let is_usual = |width: &u32| 2 * widths().filter(|it| it >= width).count() > siblings.len();
+    let slot = if gpu.is_in_guest { widths().filter(is_usual).max() } else { link.slot_width };
+    let (width, possible) = (link.width?, link.max_width?.min(slot?));
     let saves_power = !is_working(gpu) && link.generation != link.max_generation;
     let what = format!("has a PCIe link of x{width} where x{possible} is possible; reseat it");
     (width > 0 && width < possible && !saves_power)
@@ -175,38 +172,12 @@ fn pcie_width(gpu: &Readings) -> Option<Concern> {
 
 /// Firmware can cap a whole machine's speed, so only a sibling shows what is possible.
 fn pcie_speed(gpu: &Readings, siblings: &[&Readings]) -> Option<Concern> {
-    let now = gpu.pcie.generation?;
+    let now = gpu.pcie.generation.filter(|_| !gpu.has_c2c)?;
     let best = siblings.iter().filter_map(|other| other.pcie.generation).max()?;
     let possible = best.min(gpu.pcie.max_generation?);
     let what = format!("runs PCIe generation {now} under load where {possible} is possible");
     (now < possible && is_working(gpu))
         .then(|| about(gpu, PCIE_SLOW, Degraded, Action::Investigate, &what))
-}
-
-/// Links are often left unwired, so here too only a sibling shows how many should be up.
-fn nvlinks(gpu: &Readings, siblings: &[&Readings], has_switches: bool) -> Option<Concern> {
-    let up = gpu.nvlinks?.up;
-    let best = siblings.iter().filter_map(|other| Some(other.nvlinks?.up)).max()?;
-    // MIG mode turns links off, and a PCIe card may simply have no bridge.
-    let has_none_by_design = gpu.mig_mode || up == 0 && !has_switches;
-    let what = format!("has {up} NVLinks up where its siblings have {best}");
-    (up < best && !has_none_by_design)
-        .then(|| about(gpu, "nvlink-down", Degraded, Action::Reset, &what))
-}
-
-fn fabric(gpu: &Readings) -> Option<Concern> {
-    let concern = match gpu.fabric.filter(|_| !gpu.mig_mode)? {
-        Fabric::Joined => return None,
-        Fabric::Waiting => {
-            let what = "has not joined the NVLink fabric; check Fabric Manager";
-            about(gpu, "fabric-waiting", Degraded, Action::Investigate, what)
-        }
-        Fabric::Failed(status) => {
-            let what = format!("failed to join the NVLink fabric (NVML status {status})");
-            about(gpu, "fabric-failed", Faulty, Action::Reset, &what)
-        }
-    };
-    Some(Concern { class: Class::FabricManager, ..concern })
 }
 
 #[cfg(test)]

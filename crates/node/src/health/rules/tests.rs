@@ -1,8 +1,11 @@
 //! Readings of sound GPUs and of damaged ones, and the concerns that they raise.
 
-use gpuvitals_model::readings::{NvLinks, Pcie, RetiredPages, RowRemap};
+use gpuvitals_model::readings::{
+    Fabric, FabricHealth, FabricState, NvLinks, Pcie, RetiredPages, RowRemap,
+};
 
 use super::*;
+use crate::inventory::{FabricManager, Node, Switches};
 
 type Change = fn(&mut Readings);
 
@@ -25,11 +28,19 @@ fn sound() -> Readings {
     }
 }
 
+fn fabric(state: FabricState) -> Option<Fabric> {
+    Some(Fabric { state, spans_nodes: false, health: FabricHealth::default() })
+}
+
 /// The concerns of a changed GPU beside a sound one.
 fn verdicts(change: Change) -> Vec<(String, Health)> {
     let mut gpu = sound();
     change(&mut gpu);
-    of_gpus(&[gpu, sound()], false).into_iter().map(|it| (it.code, it.health)).collect()
+    let node = Node { readings: vec![gpu, sound()], ..Node::default() };
+    of_gpus(&Survey { node, ..Survey::default() })
+        .into_iter()
+        .map(|it| (it.code, it.health))
+        .collect()
 }
 
 #[test]
@@ -46,7 +57,7 @@ fn the_ordinary_life_of_a_gpu_raises_nothing() {
         |gpu| (gpu.pcie.width, gpu.pcie.slot_width) = (Some(8), Some(8)),
         |gpu| gpu.pcie.replays = Some(1_000_000),
         |gpu| gpu.nvlinks = Some(NvLinks { up: 0, down: 18 }),
-        |gpu| (gpu.recovery, gpu.fabric) = (Some(Recovery::NotNeeded), Some(Fabric::Joined)),
+        |gpu| (gpu.recovery, gpu.fabric) = (Some(Recovery::NotNeeded), fabric(FabricState::Joined)),
     ];
     for (at, change) in ordinary.into_iter().enumerate() {
         assert_eq!(verdicts(change), [], "change {at}");
@@ -67,7 +78,7 @@ fn each_kind_of_damage_raises_its_own_concern() {
         ("pcie-narrow", Degraded, |gpu| (gpu.pcie.width, gpu.utilization_pct) = (Some(8), Some(0))),
         ("pcie-slow", Degraded, |gpu| gpu.pcie.generation = Some(1)),
         ("nvlink-down", Degraded, |gpu| gpu.nvlinks = Some(NvLinks { up: 17, down: 1 })),
-        ("fabric-waiting", Degraded, |gpu| gpu.fabric = Some(Fabric::Waiting)),
+        ("fabric-waiting", Degraded, |gpu| gpu.fabric = fabric(FabricState::Waiting)),
         ("recovery-pending", Faulty, |gpu| gpu.recovery = Some(Recovery::DrainAndReset)),
     ];
     for (code, health, change) in damage {
@@ -91,8 +102,9 @@ fn replays_are_judged_by_their_rate() {
 #[test]
 fn fabric_manager_matters_only_where_there_are_switches() {
     let health = |installed: &str, is_running, has_switches| {
+        let switches = if has_switches { Switches::Local } else { Switches::None };
         let manager = FabricManager { installed: Some(installed.into()), is_running };
-        of_fabric_manager(&manager, "580.65.06", has_switches).map(|concern| concern.health)
+        of_fabric_manager(&manager, "580.65.06", switches).map(|concern| concern.health)
     };
     assert_eq!(health("580.65.06", None, true), None);
     assert_eq!(health("580.65.06", Some(false), false), None);
