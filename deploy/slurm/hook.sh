@@ -12,7 +12,7 @@ RUN=/run/gpuvitals
 # A code that neither bash nor a signal gives.
 FAIL=70
 
-drain=no resume_after=3 check=() gpus=() user=gpuvitals state_dir=/var/lib/gpuvitals
+drain=no resume_after=3 check=() gpus=() user=gpuvitals state_dir=/var/lib/gpuvitals slurm_bin=''
 prolog_seconds=6 epilog_seconds=20 health_check_seconds=50
 
 # shellcheck source=deploy/slurm/jobs.sh
@@ -25,7 +25,7 @@ source "${BASH_SOURCE[0]%/*}/draining.sh" || return
 run_hook() {
     hook=${1//_/-}${SLURM_JOB_ID:+ of job $SLURM_JOB_ID}
     mkdir -p "$ALLOCATED" && scratch=$(mktemp -d "$RUN/hook.XXXXXX") || return 0
-    (read_settings; "$1")
+    (read_settings; find_slurm; "$1")
     local status=$?
     rm -rf "$scratch"
     [[ $status != "$FAIL" ]]

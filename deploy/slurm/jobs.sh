@@ -60,7 +60,7 @@ forget_ended_jobs() {
     local old file
     mapfile -t old < <(find "$ALLOCATED" -type f -mmin +60)
     ((${#old[@]})) || return
-    within 4 squeue --noheader --all --states all --nodelist "$(node_name)" --format %A || return
+    within 4 "$slurm_bin/squeue" --noheader --all --states all --nodelist "$(node_name)" --format %A || return
     for file in "${old[@]}"; do
         if grep -qxF "${file##*/}" "$scratch/out"; then
             touch --no-create "$file"

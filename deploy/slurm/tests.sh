@@ -1,8 +1,9 @@
 #!/bin/bash
 # shellcheck disable=SC2154 # hook.sh has the settings.
-# Runs `gpuvitals check`. Each way of doing so leaves its $verdict and its $summary, or empty ones.
+# Runs `gpuvitals check`. Each way of doing so leaves its $verdict and its $summary, or empty ones,
+# and on a faulty node its $fault.
 
-verdict='' summary=''
+verdict='' summary='' fault=''
 
 test_job_gpus() {
     local gpu flags=()
@@ -38,7 +39,22 @@ judge() {
         log "no verdict: $(complaint)"
         return 1
     fi
-    [[ $verdict != faulty ]] || forget_passes
+    [[ $verdict == faulty ]] || return 0
+    # shellcheck disable=SC2034 # draining.sh uses it.
+    fault=$(name_fault)
+    forget_passes
+}
+
+# The summary with the kind of fault first, since `sinfo -R` shows only 20 characters of a reason.
+name_fault() {
+    local code why=${summary#*: }
+    code=$(sed -n '/^  "concerns": \[$/,/^  \]/ {
+        /^      "code": "/ { s///; s/",$//; h }
+        /^      "health": "faulty"/ { g; p; q }
+    }' "$scratch/out")
+    # Without a concern it is a test's, as in "GPU-1: wrong-result in CASE".
+    [[ -n $code || $why != *': '* ]] || why="${why#*: } on ${why%%: *}"
+    echo "${code:+$code: }$why"
 }
 
 # The lock is this shell's, so it stays for a moment while the workers of a killed check let go.
@@ -57,6 +73,8 @@ run_check() {
         return 3
     fi
     cd / || return
+    # What the agent remembers of earlier boots counts too.
+    [[ ! -e $state_dir/recurring-xids.json ]] || export GPUVITALS_STATE_DIR=$state_dir
     HOME=$state_dir exec setpriv --reuid "$user" --regid "$(id -g "$user")" --init-groups \
         --inh-caps +syslog --ambient-caps +syslog gpuvitals check --format json "$@" 9<&-
 }
