@@ -73,7 +73,8 @@ impl Remote {
         let calls = async { calls(Link::Remote(dialer.connect(None).await?, token)).await };
         let answer = block_on(async {
             let timed = tokio::time::timeout(self.patience.unwrap_or(Duration::MAX), calls).await;
-            timed.map_err(|_| anyhow!("no answer from the collector at {} in time", dialer.url()))?
+            timed
+                .map_err(|_| anyhow!("no answer from the collector at {} in time", dialer.url()))?
         });
         reword(answer, |status| gpuvitals_client::explain(dialer.url(), status))
     }
@@ -107,9 +108,12 @@ impl Access {
 
 /// A flag's value on the command line. clap cannot tell that from one in the environment.
 fn given(flag: &str) -> Option<String> {
-    let mut words = std::env::args_os().map(|it| it.to_string_lossy().into_owned()).take_while(|it| it != "--");
+    let mut words =
+        std::env::args_os().map(|it| it.to_string_lossy().into_owned()).take_while(|it| it != "--");
     let word = words.find(|it| it.split('=').next() == Some(flag))?;
-    word.split_once('=').map(|(_, value)| value.to_owned()).or_else(|| Some(words.next().unwrap_or_default()))
+    word.split_once('=')
+        .map(|(_, value)| value.to_owned())
+        .or_else(|| Some(words.next().unwrap_or_default()))
 }
 
 /// The flags with which this command reached its fleet, for the commands that it suggests.

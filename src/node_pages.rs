@@ -47,7 +47,11 @@ pub(crate) fn fleet(
         sorted.into_iter().map(|node| {
             [
                 labelled(node),
-                format!("{}{}", node.health, if node.silenced_until.is_some() { " (silenced)" } else { "" }),
+                format!(
+                    "{}{}",
+                    node.health,
+                    if node.silenced_until.is_some() { " (silenced)" } else { "" }
+                ),
                 action(node.action),
                 or_dash(node.rack.as_deref()),
                 or_dash(node.versions.get(component::DRIVER).map(String::as_str)),
@@ -82,7 +86,8 @@ pub(crate) fn node(page: &mut Page, node: &NodeStatus, history: &NodeHistory, no
         page.line(format!("  versions  {}", versions(&node.versions)));
     }
 
-    let label = |gpu: &Option<String>| or_dash(gpu.as_ref().map(|uuid| node.gpu_label(uuid)).as_deref());
+    let label =
+        |gpu: &Option<String>| or_dash(gpu.as_ref().map(|uuid| node.gpu_label(uuid)).as_deref());
     section(page, ["MAKES IT", "ACTION", "GPU", "BECAUSE"], &node.reasons, |reason| {
         let see = reason.finding.as_ref().map(|id| format!(" (see `gpuvitals regressions {id}`)"));
         [
@@ -97,7 +102,10 @@ pub(crate) fn node(page: &mut Page, node: &NodeStatus, history: &NodeHistory, no
         ]
     });
     section(page, ["GPU", "PCI", "UUID", "MODEL", "HEALTH", "LAST TEST"], &node.gpus, |gpu| {
-        let (index, pci) = (or_dash(gpu.index.map(|it| it.to_string()).as_deref()), or_dash(gpu.pci_address.as_deref()));
+        let (index, pci) = (
+            or_dash(gpu.index.map(|it| it.to_string()).as_deref()),
+            or_dash(gpu.pci_address.as_deref()),
+        );
         let (uuid, model) = (or_dash(Some(&gpu.uuid)), or_dash(Some(&gpu.model)));
         [index, pci, uuid, model, gpu.health.to_string(), ago(gpu.last_tested, now)]
     });
@@ -132,7 +140,9 @@ fn labelled(node: &NodeStatus) -> String {
 
 /// The worst reason, and how many others there are.
 fn in_brief(node @ NodeStatus { reasons, differences, .. }: &NodeStatus) -> String {
-    let Some(worst) = reasons.first().filter(|_| differences.is_empty()) else { return differences.join("; ") };
+    let Some(worst) = reasons.first().filter(|_| differences.is_empty()) else {
+        return differences.join("; ");
+    };
     let mut text = node.explain(worst);
     if let Some((end, _)) = text.char_indices().nth(REASON_WIDTH) {
         text.replace_range(end.., "…");

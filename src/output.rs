@@ -44,7 +44,8 @@ impl Output {
         match self.format {
             Format::Table => {
                 describe(&mut page);
-                page.text = with_access(&page.text, &printable(&crate::access::given_flags())).into();
+                page.text =
+                    with_access(&page.text, &printable(&crate::access::given_flags())).into();
             }
             Format::Json => page.text = serde_json::to_string_pretty(answer)? + "\n",
         }

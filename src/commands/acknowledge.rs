@@ -34,12 +34,17 @@ pub(super) struct AuthorArgs {
 impl AuthorArgs {
     pub(super) fn name(self) -> String {
         let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(variable);
-        self.author.or_else(login).unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()))
+        self.author
+            .or_else(login)
+            .unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()))
     }
 }
 
-pub(crate) fn run(Args { id, note, withdraw, author, access, output }: Args) -> anyhow::Result<Exit> {
-    let request = AcknowledgeRequest { id, note: note.unwrap_or_default(), withdraw, author: author.name() };
+pub(crate) fn run(
+    Args { id, note, withdraw, author, access, output }: Args,
+) -> anyhow::Result<Exit> {
+    let request =
+        AcknowledgeRequest { id, note: note.unwrap_or_default(), withdraw, author: author.name() };
     let finding = access.call(async |link| {
         let answer = client(link).acknowledge(request).await?.into_inner();
         Ok(Finding::try_from(required("finding", answer.finding)?)?)

@@ -101,7 +101,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
     let export = Export { otlp, webhook };
     let Args { db: database, listen, http, public_url, bounds, allow_simulated, .. } = args;
     let bounds = bounds.into();
-    let settings = Settings { database, listen, http, public_url, bounds, allow_simulated, security, export };
+    let settings =
+        Settings { database, listen, http, public_url, bounds, allow_simulated, security, export };
     daemon::log_to_stderr(LevelFilter::INFO);
     daemon::allow_many_connections();
     tokio::runtime::Runtime::new()?.block_on(async {

@@ -69,7 +69,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
 async fn consult(link: Link, diagnosis: &mut Diagnosis) -> anyhow::Result<()> {
     let known = regressions::list(link.clone(), Filter::default()).await?;
     diagnosis.consult(known.findings, known.advisories);
-    let (fleet, zone, now) = (nodes::list(link.clone(), false).await?.nodes, TimeZone::system(), Timestamp::now());
+    let (fleet, zone, now) =
+        (nodes::list(link.clone(), false).await?.nodes, TimeZone::system(), Timestamp::now());
     let (mut nodes, mut events) = (Vec::new(), Vec::new());
     for query in diagnosis.question(&Vec::from_iter(fleet.iter().map(|it| &*it.name)), &zone, now) {
         let history = history::get(link.clone(), query).await?.history;
@@ -117,7 +118,9 @@ fn describe(page: &mut Page, diagnosis: &Diagnosis) {
         paragraph(page, "   ", &trial.summary);
     }
     if let Some(NodeNews { nodes, events }) = &diagnosis.nodes {
-        let mut lines = Vec::from_iter(events.iter().map(|it| format!("{:.0} {}: {}", it.time, it.node, it.message)));
+        let mut lines = Vec::from_iter(
+            events.iter().map(|it| format!("{:.0} {}: {}", it.time, it.node, it.message)),
+        );
         lines.extend(events.is_empty().then(|| "No fault is recorded around that time.".into()));
         list(page, &format!("On {}", hostlist::fold(nodes)), &lines);
     }

@@ -46,7 +46,9 @@ pub(super) struct Answer {
     pub(super) history: History,
 }
 
-pub(crate) fn run(Args { nodes, case, since, until, access, output }: Args) -> anyhow::Result<Exit> {
+pub(crate) fn run(
+    Args { nodes, case, since, until, access, output }: Args,
+) -> anyhow::Result<Exit> {
     let query = HistoryQuery { nodes, case: case.as_deref().map(CaseName::new), since, until };
     let answer = access.call(async |link| get(link, query).await)?;
     output.print(&answer, |page| describe(page, &answer.history))?;
@@ -69,24 +71,48 @@ fn describe(page: &mut Page, History { events, points, pruned_until, simulated, 
     let second = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M:%S").to_string();
     if !points.is_empty() {
         let row = |it: &Point| {
-            let spell = |value: f64| if it.throughput.is_some() { format!("{value:.2}") } else { seconds(value) };
+            let spell = |value: f64| {
+                if it.throughput.is_some() { format!("{value:.2}") } else { seconds(value) }
+            };
             let gpu = it.gpu.as_ref().map(|uuid| gpu_label(uuid, it.gpu_index, None));
-            let slower = if it.shared { Some("shared".into()) } else { it.slower_pct().map(|it| format!("{it:+.1}%")) };
+            let slower = if it.shared {
+                Some("shared".into())
+            } else {
+                it.slower_pct().map(|it| format!("{it:+.1}%"))
+            };
             let [gpu, own, peers, slower] =
-                [gpu, it.value().map(spell), it.peers.map(spell), slower].map(|it| it.unwrap_or("-".into()));
-            [second(it.time), it.node.clone(), gpu, it.stack.clone(), it.status.to_string(), own, peers, slower]
+                [gpu, it.value().map(spell), it.peers.map(spell), slower]
+                    .map(|it| it.unwrap_or("-".into()));
+            [
+                second(it.time),
+                it.node.clone(),
+                gpu,
+                it.stack.clone(),
+                it.status.to_string(),
+                own,
+                peers,
+                slower,
+            ]
         };
-        let measure = if points.iter().any(|it| it.throughput.is_some()) { "THROUGHPUT" } else { "TIME" };
-        page.table(["WHEN (UTC)", "NODE", "GPU", "STACK", "RESULT", measure, "PEERS", "SLOWER"], points.iter().map(row));
+        let measure =
+            if points.iter().any(|it| it.throughput.is_some()) { "THROUGHPUT" } else { "TIME" };
+        page.table(
+            ["WHEN (UTC)", "NODE", "GPU", "STACK", "RESULT", measure, "PEERS", "SLOWER"],
+            points.iter().map(row),
+        );
         page.line("");
         page.line("Peers are other nodes with the same GPUs, stack and versions.");
     } else if events.is_empty() {
         page.line("Nothing is recorded for that time.");
     } else {
-        let rows = events.iter().map(|it| [second(it.time), it.node.clone(), it.kind.to_string(), it.message.clone()]);
+        let rows = events
+            .iter()
+            .map(|it| [second(it.time), it.node.clone(), it.kind.to_string(), it.message.clone()]);
         page.table(["WHEN (UTC)", "NODE", "KIND", "WHAT"], rows);
     }
-    pruned_until.inspect(|&it| page.line(format!("Up to {}, only upgrades and Xids are kept.", minute(it))));
+    pruned_until.inspect(|&it| {
+        page.line(format!("Up to {}, only upgrades and Xids are kept.", minute(it)))
+    });
     if *simulated {
         page.line("This history is simulated.");
     }

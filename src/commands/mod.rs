@@ -14,20 +14,20 @@ mod export;
 mod gate;
 mod history;
 mod identity;
-mod outliers;
-mod report;
-mod silence;
 mod import;
 mod inventory;
 mod man_pages;
 mod migrate;
 mod nodes;
+mod outliers;
 mod provision;
 mod record;
 mod regressions;
+mod report;
 mod retest;
 mod retire;
 mod sidecar;
+mod silence;
 mod simulate;
 mod token;
 mod upgrades;
@@ -42,7 +42,10 @@ use crate::exit::Exit;
 const TASKS: [(&str, &[&str]); 6] = [
     ("Test a node", &["check", "inventory", "compare", "record", "diagnose"]),
     ("Roll out an upgrade", &["gate", "upgrades", "regressions", "acknowledge"]),
-    ("Look after a fleet", &["nodes", "history", "outliers", "silence", "retest", "report", "retire"]),
+    (
+        "Look after a fleet",
+        &["nodes", "history", "outliers", "silence", "retest", "report", "retire"],
+    ),
     ("Run the services", &["agent", "sidecar", "collector", "token", "identity", "provision"]),
     ("Move data", &["import", "export", "backup", "migrate"]),
     ("Try and learn", &["demo", "simulate", "completions", "man-pages"]),

@@ -70,31 +70,51 @@ pub(super) struct Answer {
     unlisted: BTreeMap<Health, usize>,
 }
 
-pub(crate) fn run(Args { nodes, health, runs, rack, differ, all, format, access }: Args) -> anyhow::Result<Exit> {
-    let name = nodes.clone().filter(|_| (health, &rack, differ) == (None, &None, false) && runs.is_empty());
-    let filter = Some(NodeFilter { nodes, health, runs, rack, differ }).filter(|it| *it != NodeFilter::default());
+pub(crate) fn run(
+    Args { nodes, health, runs, rack, differ, all, format, access }: Args,
+) -> anyhow::Result<Exit> {
+    let name = nodes
+        .clone()
+        .filter(|_| (health, &rack, differ) == (None, &None, false) && runs.is_empty());
+    let filter = Some(NodeFilter { nodes, health, runs, rack, differ })
+        .filter(|it| *it != NodeFilter::default());
     let is_filtered = filter.is_some();
     let answer = access.call(async |link| {
         if let Some(name) = name {
             // A node's own name may look like a list.
             let is_a_list = !hostlist::is_plain(&name);
             match get(link.clone(), name).await {
-                Err(error) if is_a_list && error.downcast_ref().is_some_and(|it: &Status| it.code() == Code::NotFound) => {}
+                Err(error)
+                    if is_a_list
+                        && error
+                            .downcast_ref()
+                            .is_some_and(|it: &Status| it.code() == Code::NotFound) => {}
                 answer => return answer,
             }
         }
         let worst = if all || format != Format::Table { 0 } else { LISTED };
-        ask(link, ListNodesRequest { with_gpus: format != Format::Hostlist, worst, filter: filter.map(Into::into) }).await
+        ask(
+            link,
+            ListNodesRequest {
+                with_gpus: format != Format::Hostlist,
+                worst,
+                filter: filter.map(Into::into),
+            },
+        )
+        .await
     })?;
     let names = || answer.nodes.iter().map(|node| &node.name);
-    if let Some(name) = names().find(|name| format == Format::Hostlist && !hostlist::is_plain(name)) {
+    if let Some(name) = names().find(|name| format == Format::Hostlist && !hostlist::is_plain(name))
+    {
         anyhow::bail!("no hostlist can name the node {name:?}; use --format json");
     }
-    Output::json_if(format == Format::Json).print(&answer, |page| match (&answer.nodes[..], &answer.history) {
-        _ if format == Format::Hostlist => page.line(hostlist::fold(names())),
-        ([node], Some(history)) => node_pages::node(page, node, history, answer.as_of),
-        ([], _) if is_filtered => page.line("No node matches."),
-        (nodes, _) => node_pages::fleet(page, nodes, &answer.unlisted, answer.as_of),
+    Output::json_if(format == Format::Json).print(&answer, |page| {
+        match (&answer.nodes[..], &answer.history) {
+            _ if format == Format::Hostlist => page.line(hostlist::fold(names())),
+            ([node], Some(history)) => node_pages::node(page, node, history, answer.as_of),
+            ([], _) if is_filtered => page.line("No node matches."),
+            (nodes, _) => node_pages::fleet(page, nodes, &answer.unlisted, answer.as_of),
+        }
     })?;
     Ok(Exit::Fine)
 }
@@ -107,7 +127,10 @@ async fn ask(link: Link, request: ListNodesRequest) -> anyhow::Result<Answer> {
     let mut client = NodesServiceClient::new(link).max_decoding_message_size(LARGEST_ANSWER);
     let has_filter = request.filter.is_some();
     let answer = client.list_nodes(request).await?.into_inner();
-    anyhow::ensure!(answer.filtered || !has_filter, "the collector is too old for filters; upgrade it");
+    anyhow::ensure!(
+        answer.filtered || !has_filter,
+        "the collector is too old for filters; upgrade it"
+    );
     let counted =
         |(health, nodes): (String, u32)| anyhow::Ok((word("health", &health)?, nodes as usize));
     Ok(Answer {

@@ -37,8 +37,13 @@ struct Answer {
 }
 
 pub(crate) fn run(Args { gpu_model, case, all, access, output }: Args) -> anyhow::Result<Exit> {
-    let request = ListOutliersRequest { gpu_model, case, worst: if all || output.is_json() { 0 } else { LISTED } };
-    let found = access.call(async |link| Ok(client(link).list_outliers(request).await?.into_inner()))?;
+    let request = ListOutliersRequest {
+        gpu_model,
+        case,
+        worst: if all || output.is_json() { 0 } else { LISTED },
+    };
+    let found =
+        access.call(async |link| Ok(client(link).list_outliers(request).await?.into_inner()))?;
     let answer = Answer {
         as_of: required("time", found.as_of)?.try_into()?,
         gpus: found.gpus.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,

@@ -59,7 +59,8 @@ pub(crate) fn run(
     output.print(&answer, |page| match &answer.findings[..] {
         [finding] if one => finding_pages::in_full(page, finding),
         findings => {
-            let listed = Vec::from_iter(findings.iter().filter(|it| all || it.needs_attention()).cloned());
+            let listed =
+                Vec::from_iter(findings.iter().filter(|it| all || it.needs_attention()).cloned());
             finding_pages::list(page, &listed, &answer.advisories);
             if listed.len() < findings.len() {
                 let others = count(findings.len() - listed.len(), "finding");

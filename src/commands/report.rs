@@ -18,7 +18,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { subject, access, output }: Args) -> anyhow::Result<Exit> {
-    let report = access.call(async |link| Ok(client(link).get_report(GetReportRequest { subject }).await?.into_inner()))?;
+    let report = access.call(async |link| {
+        Ok(client(link).get_report(GetReportRequest { subject }).await?.into_inner())
+    })?;
     let as_of = Timestamp::try_from(required("time", report.as_of)?)?;
     let answer = serde_json::json!({ "as_of": as_of, "markdown": report.markdown });
     output.print(&answer, |page| report.markdown.lines().for_each(|line| page.line(line)))?;

@@ -20,8 +20,10 @@ use crate::{
 const FIRST_ANSWERS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Exit codes with --wait: 0 all passed; 1 a node is faulty or computed wrong results; \
-    2 nobody could be asked; 3 a node has no verdict; 4 a stack is defective in the --suite or --case.")]
+#[command(
+    after_help = "Exit codes with --wait: 0 all passed; 1 a node is faulty or computed wrong results; \
+    2 nobody could be asked; 3 a node has no verdict; 4 a stack is defective in the --suite or --case."
+)]
 pub(crate) struct Args {
     /// Nodes or hostlists, as in gpu[04-07,12]
     #[arg(value_name = "NODES", required_unless_present = "all", conflicts_with = "all")]
@@ -81,13 +83,22 @@ struct Answer {
 }
 
 impl From<RetestProgress> for Node {
-    fn from(RetestProgress { node: name, finished, runs, obstacle, verdict, summary }: RetestProgress) -> Self {
+    fn from(
+        RetestProgress { node: name, finished, runs, obstacle, verdict, summary }: RetestProgress,
+    ) -> Self {
         let state = match (finished, &obstacle) {
             (false, _) => State::Running,
             (true, None) => State::Done,
             (true, Some(_)) => State::CouldNot,
         };
-        Self { name, state, runs, obstacle, verdict: verdict.and_then(|it| it.parse().ok()), summary }
+        Self {
+            name,
+            state,
+            runs,
+            obstacle,
+            verdict: verdict.and_then(|it| it.parse().ok()),
+            summary,
+        }
     }
 }
 
@@ -101,7 +112,8 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<Exit> {
     if args.wait {
         args.remote.limit_to(patience);
     }
-    let answer = Answer { nodes: args.remote.call(async |link| ask(link, request, patience).await)? };
+    let answer =
+        Answer { nodes: args.remote.call(async |link| ask(link, request, patience).await)? };
     args.output.print(&answer, |page| describe(page, &answer.nodes, args.runs))?;
     let served =
         |node: &Node| node.state == State::Done || (node.state == State::Running && !args.wait);
@@ -111,7 +123,9 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<Exit> {
         () if any(Verdict::Faulty) => Exit::Stop,
         () if !all_served || any(Verdict::NoVerdict) => Exit::NoVerdict,
         // In a node's own tests, a stack's defect is for the gate to judge.
-        () if any(Verdict::StackDefective) && (args.suite.is_some() || !args.cases.is_empty()) => Exit::StackDefective,
+        () if any(Verdict::StackDefective) && (args.suite.is_some() || !args.cases.is_empty()) => {
+            Exit::StackDefective
+        }
         () => Exit::Fine,
     })
 }
@@ -174,12 +188,15 @@ fn describe(page: &mut Page, nodes: &[Node], runs: u32) {
             number => page.line(format!("{} {did}", count(number, "node"))),
         }
     }
-    let mut finished = Vec::from_iter(nodes.iter().filter(|node| node.summary.is_some() || node.obstacle.is_some()));
+    let mut finished = Vec::from_iter(
+        nodes.iter().filter(|node| node.summary.is_some() || node.obstacle.is_some()),
+    );
     finished.sort_by_key(|node| node.verdict.unwrap_or(Verdict::NoVerdict));
     if !finished.is_empty() {
         page.line("");
         let row = |node: &Node| {
-            let words = Vec::from_iter(node.summary.iter().chain(&node.obstacle).cloned()).join("; ");
+            let words =
+                Vec::from_iter(node.summary.iter().chain(&node.obstacle).cloned()).join("; ");
             [node.name.clone(), node.runs.to_string(), words]
         };
         page.table(["NODE", "RUNS", "VERDICT"], finished.into_iter().map(row));

@@ -1,7 +1,9 @@
 //! `gpuvitals retire`: takes nodes out of the fleet, or puts them back.
 
 use gpuvitals_model::text::count;
-use gpuvitals_proto::v1::{RetireRequest, RetireResponse, nodes_service_client::NodesServiceClient};
+use gpuvitals_proto::v1::{
+    RetireRequest, RetireResponse, nodes_service_client::NodesServiceClient,
+};
 
 use crate::{access::Access, exit::Exit, output::Output};
 
@@ -21,9 +23,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(Args { nodes, undo, access, output }: Args) -> anyhow::Result<Exit> {
     let request = RetireRequest { nodes, undo };
-    let RetireResponse { retired, nodes } = access.call(async |link| {
-        Ok(NodesServiceClient::new(link).retire(request).await?.into_inner())
-    })?;
+    let RetireResponse { retired, nodes } = access
+        .call(async |link| Ok(NodesServiceClient::new(link).retire(request).await?.into_inner()))?;
     output.print(&serde_json::json!({ "retired": retired }), |page| {
         match count(nodes.len(), "node") {
             nodes if undo => page.line(format!("Put {nodes} back.")),

@@ -42,16 +42,27 @@ fn length(text: &str) -> Result<Duration, String> {
     Some(length).filter(|it| it.as_secs() > 0).ok_or_else(|| "give a second or more".into())
 }
 
-pub(crate) fn run(Args { nodes, length, note, undo, author, access, output }: Args) -> anyhow::Result<Exit> {
+pub(crate) fn run(
+    Args { nodes, length, note, undo, author, access, output }: Args,
+) -> anyhow::Result<Exit> {
     let seconds = length.unwrap_or_default().as_secs();
-    let request = SilenceRequest { nodes, seconds, note: note.unwrap_or_default(), author: author.name() };
+    let request =
+        SilenceRequest { nodes, seconds, note: note.unwrap_or_default(), author: author.name() };
     let answer = access.call(async |link| {
         let mut client = NodesServiceClient::new(link).max_decoding_message_size(LARGEST_ANSWER);
         Ok(client.silence(request).await?.into_inner())
     })?;
-    let silences = answer.silences.into_iter().map(Silence::try_from).collect::<Result<Vec<_>, _>>()?;
+    let silences =
+        answer.silences.into_iter().map(Silence::try_from).collect::<Result<Vec<_>, _>>()?;
     let named = count(answer.nodes.len(), "node");
-    let row = |it: &Silence| [fold(&it.nodes), it.until.map(minute).unwrap_or_default(), it.author.clone(), it.note.clone()];
+    let row = |it: &Silence| {
+        [
+            fold(&it.nodes),
+            it.until.map(minute).unwrap_or_default(),
+            it.author.clone(),
+            it.note.clone(),
+        ]
+    };
     output.print(&serde_json::json!({ "silences": silences }), |page| {
         if undo {
             page.line(format!("Ended the silence of {named}."));

@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     path::Path,
-    process::Stdio,
+    process::{Command, Stdio},
 };
 
 use crate::support::server::{Ran, Server, gpuvitals};
@@ -21,6 +21,54 @@ fn history(folder: &Path, days: u32, pct: f64) -> String {
     let path = folder.join("history.csv");
     fs::write(&path, table).unwrap();
     path.to_str().unwrap().to_owned()
+}
+
+/// Runs a line as a shell would, with no setting but the way to the binary.
+pub(crate) fn paste(line: &str) -> Ran {
+    let script = format!("gpuvitals() {{ \"$0\" \"$@\"; }}; {line}");
+    Ran::of(Command::new("/bin/sh").env_clear().args(["-c", &script]).arg(crate::binary()))
+}
+
+#[test]
+fn every_suggested_command_runs_as_pasted() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = folder.path().join("our fleet.db");
+    let server = Server::launch_on(database.clone(), |command| command);
+    server.run(&format!("import {}", history(folder.path(), 9, 20.0))).succeeded();
+    let id = server.finding("slower").unwrap()["id"].as_str().unwrap().to_owned();
+    let by_file =
+        |words: &str| Ran::of(gpuvitals(words.split(' ')).arg("--db").arg(&database)).stdout;
+    let page =
+        server.get(&format!("/findings/{id}")).1.replace("</code>", "`").replace("</pre>", "\n");
+    let page = String::from_iter(page.split(['<', '>']).step_by(2));
+    let page =
+        page.split_once("What to do").unwrap().1.split_once("Evidence").unwrap().0.to_owned();
+    let texts = [
+        server.run("regressions").stdout,
+        by_file("regressions"),
+        by_file("gate driver=580"),
+        by_file("nodes n0"),
+        page,
+    ];
+    let commands =
+        texts.iter().flat_map(|text| text.match_indices("gpuvitals ").map(|(at, _)| &text[at..]));
+    let commands = Vec::from_iter(commands.filter_map(|rest| rest.split(['`', '\n']).next()));
+    assert!(commands.len() >= 9, "{commands:#?}");
+    for command in commands {
+        let ran = paste(command).succeeded();
+        assert!(
+            !command.contains("history")
+                || ran.stdout.contains("1.00 s") && ran.stdout.contains("1.20 s"),
+            "{ran:?}"
+        );
+    }
+    let overview = server.get("/").1;
+    assert!(
+        overview.contains("at a cost that was accepted")
+            && overview.contains("Accepted: we accept"),
+        "{overview}"
+    );
+    assert!(overview.contains("4 nodes went untested for"), "{overview}");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent;
+mod asking;
 mod attention;
 mod blame;
 mod boards;

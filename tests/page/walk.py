@@ -113,16 +113,30 @@ def from_the_overview_to_a_finding_to_a_node(page: Page, address: str, pictures:
     expect(page.locator(".timeline")).to_contain_text("580.65.06")
     look(page, pictures / "node")
 
+    page.locator("#results summary").first.click()
+    page.locator("#results td a").first.click()
+    expect(page.locator("#plot .plot path.own")).to_have_count(8)
+    expect(page.locator("#plot .legend")).to_contain_text("580.65.06")
+    look(page, pictures / "plot")
+    for link, picture in [("Report for a vendor", "report"), (re.compile(r"^All \d"), "history")]:
+        page.get_by_role("link", name=link).click()
+        expect(page.locator("main")).to_contain_text("580.65.06")
+        look(page, pictures / picture)
+        page.go_back()
+
     page.keyboard.press("/")
     page.keyboard.type("sim0057\n")
     page.get_by_role("link", name="sim0057").last.click()
     expect(heading).to_contain_text("sim0057 is faulty")
-    expect(page.get_by_role("group", name="Events")).to_contain_text("Xid 63")
+    expect(page.locator("#history")).to_contain_text("Xid 63")
 
     for section in ("Findings", "Rollouts", "Nodes"):
         page.get_by_label("Sections").get_by_role("link", name=section).click()
         expect(page).to_have_title(f"{section} · gpuvitals")
         look(page, pictures / section.lower())
+    page.get_by_label("Sections").get_by_role("link", name="Outliers").click()
+    expect(page.get_by_role("row")).to_have_count(51)
+    look(page, pictures / "outliers")
 
 
 def import_awkward_nodes(binary: str, collector: str) -> None:
@@ -177,6 +191,9 @@ def awkward_names_stay_text(page: Page, address: str) -> None:
         expect_no_markup()
         data = page.request.get(page.get_by_role("link", name="JSON").evaluate("a => a.href"))
         assert json.loads(data.text())["nodes"][0]["name"] == name
+        page.locator("#results td a").first.click()
+        expect(page.locator("#plot code")).to_have_js_property("textContent", name)
+        expect_no_markup()
         page.locator("article h3 a").first.click()
         expect(page.get_by_role("heading", level=1)).to_contain_text(f"after <b> {name}")
         expect_no_markup()

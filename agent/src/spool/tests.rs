@@ -164,7 +164,10 @@ fn wherever_it_is_cut_that_is_reported_and_every_intact_record_is_kept() {
         |at: usize| Run { stack: format!("<{at}{}>", "x".repeat(at % 2 * 900)), ..Run::default() };
     let mut records = Vec::from_iter((0..24).map(|at| record(Body::Run(run(at)))));
     let versions = (0..900).map(|at| (format!("c{at}"), "v".into())).collect();
-    records.insert(3, record(Body::Health(HealthReport { versions, concerns: vec![] })));
+    records.insert(
+        3,
+        record(Body::Health(HealthReport { versions, concerns: vec![], ..Default::default() })),
+    );
     let sound = fs::read(path(&holding(&records))).unwrap();
     for length in (0..sound.len()).step_by(701).chain([1, sound.len() - 1, sound.len() - 4096]) {
         let (folder, left) = (tempdir().unwrap(), &sound[..length]);

@@ -182,7 +182,11 @@ fn an_agent_that_sees_the_driver_work_clears_what_a_check_found() {
             action: Action::None,
         }));
         let versions = [("driver".into(), "570".into())].into();
-        record("a", hour, Body::Health(HealthReport { versions, concerns, gpus: vec![] }))
+        record(
+            "a",
+            hour,
+            Body::Health(HealthReport { versions, concerns, gpus: vec![], booted: None }),
+        )
     };
     let finding = Finding {
         nodes: vec!["a".into()],

@@ -57,7 +57,10 @@ impl OpenFailure {
         let left_it_out = result.sweep.as_ref().is_some_and(|it| it.not_run.contains(&self.case));
         let retested = !left_it_out
             && !matches!(result.outcome, Outcome::Skipped(_))
-            && (self.case == result.case || (passed && self.sweep.as_ref() == Some(&result.case)));
+            && (self.case == result.case
+                || (passed
+                    && (self.sweep.as_ref() == Some(&result.case)
+                        || result.case.outlasts(&self.case))));
         retested && if self.blame == Blame::Gpu { passed } else { self.stack == stack }
     }
 }

@@ -157,9 +157,10 @@ fn events_and_health_reports_come_back_as_they_went() {
         message: "a remap failed".into(),
         action: Action::Replace,
     }];
-    for body in
-        [Body::Event(event), Body::Health(HealthReport { versions, concerns, gpus: vec![gpu()] })]
-    {
+    for body in [
+        Body::Event(event),
+        Body::Health(HealthReport { versions, concerns, gpus: vec![gpu()], booted: None }),
+    ] {
         let record = record(body);
         assert_eq!(PackedRecord::pack(&record).unpack(), Ok(record));
     }

@@ -3,6 +3,7 @@
 mod clocks;
 mod components;
 mod crashes;
+pub(crate) mod day;
 mod delivery;
 mod full_disk;
 mod jobs;

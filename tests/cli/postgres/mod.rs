@@ -147,3 +147,10 @@ fn what_a_release_stored_gives_the_same_answers() {
         release.assert_answers("postgres", cluster.url().as_ref());
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run .ci/postgres"]
+fn a_day_on_postgres() {
+    let cluster = Cluster::new();
+    crate::agent::day::go_through(cluster.url().into());
+}

@@ -16,6 +16,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(3);
 const LONGEST_GATHERING: Duration = Duration::from_secs(60);
 
 gpuvitals_model::words! {
+    #[allow(clippy::enum_variant_names)] // They are spelled so in the body.
     pub(super) enum NodeEvent {
         NodesFaulty,
         NodesSilent,

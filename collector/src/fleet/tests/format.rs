@@ -65,7 +65,12 @@ fn varied_records() -> Vec<Record> {
     records.push(record(
         "a",
         23,
-        Body::Health(HealthReport { versions: versions(), concerns: vec![concern], gpus: vec![] }),
+        Body::Health(HealthReport {
+            versions: versions(),
+            concerns: vec![concern],
+            gpus: vec![],
+            booted: None,
+        }),
     ));
 
     records

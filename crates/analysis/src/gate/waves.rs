@@ -212,24 +212,22 @@ fn missing<'f>(
     let from = began.saturating_sub(USUAL_SPAN).max(fleet.oldest.min(began));
     let (mut missing, mut earlier, mut newcomers, mut nodes) = (Vec::new(), 0, 0, 0);
     for member in members {
-        let Some(stay) = member
-            .stays()
-            .find(|it| runs(it, target))
-            .or_else(|| member.stays().find(|it| runs(it, &evidence.from)))
-        else {
-            continue;
-        };
+        // A node's units are in the order of their arrival, on which nothing may depend.
+        let running =
+            |versions| member.stays().filter(|it| runs(it, versions)).min_by_key(|it| it.order());
+        let Some(stay) = running(target).or_else(|| running(&evidence.from)) else { continue };
         nodes += 1;
-        let (is_upgraded, first) = (runs(&stay, target), &stay.unit.epochs[0]);
+        let (is_upgraded, firsts) =
+            (runs(&stay, target), member.node.units.iter().map(|it| &it.epochs[0]));
+        let is_new = firsts.clone().all(|it| it.start >= began)
+            && firsts.clone().any(|it| it.versions.holds(&target[0]));
         // An imported node was last heard a round before it went.
         let heard = member.node.last_heard;
         let went = heard.saturating_add(if member.contact.is_some() { 0 } else { stay.pause });
         let has_proved_it = stay.unit.latest().passed_runs > 0
             && (member.node.has_stopped || heard.saturating_sub(stay.start) > DAY);
         match has_vanished(member) {
-            false => {
-                newcomers += usize::from(first.start >= began && first.versions.holds(&target[0]))
-            }
+            false => newcomers += usize::from(is_new),
             true if went < began => earlier += usize::from(went >= from),
             true if is_upgraded && has_proved_it => {}
             true => missing.push((heard, &*member.node.name)),

@@ -137,6 +137,10 @@ impl<'a> Ailment<'a> {
         let runs = unit.stay.cut.failures(column).map_or(0, |it| it.latest[1]);
         let is_repeated = trouble.runs > 1 || trouble.since < trouble.first;
         match () {
+            // The next one may have another length, and so another name.
+            () if is_burned_in && self.check().case().is_some_and(|it| it.is_burn()) => {
+                (Standing::Recovered, "It has passed a burn-in since.")
+            }
             () if !(trouble.failing & gpus & fitted).is_empty() && is_repeated => {
                 (Standing::Confirmed, "It has failed in more than one run, and not passed since.")
             }

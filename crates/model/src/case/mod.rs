@@ -191,6 +191,15 @@ impl CaseName {
         self.starts_with("burn:")
     }
 
+    /// Whether it is the same burn, for at least as long.
+    pub(crate) fn outlasts(&self, other: &Self) -> bool {
+        let burn = |name: &Self| match name.is_burn().then(|| name.case())?? {
+            Case::Burn(Burn { data, load, seconds }) => Some(((data, load), seconds)),
+            _ => None,
+        };
+        burn(other).zip(burn(self)).is_some_and(|(other, own)| own.0 == other.0 && own.1 >= other.1)
+    }
+
     /// The built-in case of this name, if it is one.
     pub fn case(&self) -> Option<Case> {
         Case::parse(&self.0).ok()

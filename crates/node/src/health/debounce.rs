@@ -80,8 +80,12 @@ impl Debounce {
         }
         concerns
             .extend(self.symptoms.iter().filter(|it| it.is_confirmed).map(|it| it.concern.clone()));
-        self.report =
-            Some(HealthReport { versions: node.versions.clone(), concerns, gpus: vec![] });
+        self.report = Some(HealthReport {
+            versions: node.versions.clone(),
+            concerns,
+            gpus: vec![],
+            booted: None,
+        });
     }
 }
 
