@@ -171,15 +171,15 @@ fn wherever_it_is_cut_that_is_reported_and_every_intact_record_is_kept() {
         fs::write(path(&folder), left).unwrap();
         let mut spool = open(&folder);
         assert!(matches!(spool.troubles()[..], [Trouble::Damaged(_)]), "cut at {length}");
-        let is_intact = |record: &&Record| {
+        let kept = offered(&mut spool);
+        assert_eq!(kept, Vec::from_iter(records.iter().filter(|it| kept.contains(it)).cloned()));
+        // A page that has been split may still have a stale copy of a record.
+        for record in records.iter().filter(|it| !kept.contains(it)) {
             let packed = PackedRecord::pack(record).record;
-            memchr::memmem::find(left, &packed[packed.len().saturating_sub(1000)..]).is_some()
-        };
-        assert_eq!(
-            offered(&mut spool),
-            Vec::from_iter(records.iter().filter(is_intact).cloned()),
-            "cut at {length}"
-        );
+            let end = &packed[packed.len().saturating_sub(1000)..];
+            let last = memchr::memmem::rfind(&sound, end).unwrap();
+            assert!(last + end.len() > length, "cut at {length}: {record:?}");
+        }
     }
 }
 

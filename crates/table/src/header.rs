@@ -1,8 +1,9 @@
 //! Where a file has each column, by its own names and by the user's [`Mapping`].
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use gpuvitals_model::text::few;
+use regex::Regex;
 use strum::EnumCount;
 
 use super::{
@@ -139,7 +140,10 @@ impl Header {
     ) -> Option<Cow<'a, str>> {
         match place {
             Place::Wanted(parts) if parts.len() > 1 => {
-                let part = |&index| cell::value(self.wanted_cell(index, cells)).unwrap_or_default();
+                let part = |&index| {
+                    let part = cell::value(self.wanted_cell(index, cells)).unwrap_or_default();
+                    whole_number(&part).filter(|_| joint != ".").map_or(part, Cow::Owned)
+                };
                 let parts = Vec::from_iter(parts.iter().map(part));
                 parts.iter().any(|part| !part.is_empty()).then(|| parts.join(joint).into())
             }
@@ -202,4 +206,13 @@ impl Header {
             if found.is_empty() { "none".into() } else { few(&found, NAMES_SHOWN) }
         )
     }
+}
+
+/// A size that is part of a name must give the same name as `4096.0` and as `4 096`.
+fn whole_number(text: &str) -> Option<String> {
+    static SPELLED_OUT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^([0-9]+|[1-9][0-9]{0,2}(?:[ '’\u{2009}][0-9]{3})+)(?:[.,]00?)?$")
+            .expect("a valid pattern")
+    });
+    Some(SPELLED_OUT.captures(text)?[1].matches(char::is_numeric).collect())
 }

@@ -73,5 +73,5 @@ impl<'a> Lines<'a> {
 
 /// A comment, or the fence of a code block that was copied along.
 pub(super) fn is_remark(line: &str) -> bool {
-    line.starts_with('#') || line.starts_with("```")
+    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
 }

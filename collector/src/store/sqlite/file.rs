@@ -50,7 +50,10 @@ impl Failure {
     pub(super) fn reason(&self, path: &Path) -> String {
         match self {
             Self::Refused(error) => error.to_string(),
-            Self::Sqlite(error) if is_corrupt(error) => format!("it is damaged: {error}"),
+            Self::Sqlite(error) if is_corrupt(error) => {
+                "it is damaged; `gpuvitals backup` makes a sound copy of all that can be read"
+                    .into()
+            }
             Self::Sqlite(error) => (obstacle(path).filter(|_| self.may_be_readable()))
                 .map_or_else(|| error.to_string(), str::to_owned),
         }

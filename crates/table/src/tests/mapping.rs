@@ -37,6 +37,15 @@ fn any_table_reads_as_ours_with_the_flags() {
 }
 
 #[test]
+fn a_whole_number_gives_one_name_however_it_is_written() {
+    let options = mapped("case=kernel;case=size", "time=2026-03-24;node=a", "", None);
+    let records =
+        read_with("kernel;size;seconds\nx;4096;1\nx;4096.0;1\nx;4\u{a0}096;1\nx;0.5;1", &options);
+    let cases = results(&records.unwrap()).into_iter().map(|it| it.case.to_string());
+    assert_eq!(Vec::from_iter(cases), ["x/0.5", "x/4096"]);
+}
+
+#[test]
 fn a_column_called_time_may_hold_durations() {
     let table = "node,case,time\na,x,35.20\na,y,63896\na,z,16215000\n";
     assert!(error(table).contains("If it is a duration, give --column seconds="));

@@ -91,6 +91,7 @@ fn every_form_of_the_output_reads_the_same() {
     let stamped = TEXT.replace("0.07       0\n", "0.07       0  2026-03-24 10:00:00\n");
     let logs = [
         JSON.into(),
+        format!("```json\n{JSON}\n```\n"),
         serde_json::to_string_pretty(&serde_json::from_str::<serde_json::Value>(JSON).unwrap())
             .unwrap(),
         labelled(TEXT, |_| " 0: ".into()),

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{Parsed, Parser, ToolRow, Verdict};
 use crate::{
     Error, Result, Unit, cell,
+    field::{LONGEST_NAME, too_long},
     lines::{LONGEST_ROW, Lines, is_remark},
 };
 
@@ -55,6 +56,14 @@ impl Parser for Summaries {
             _ => String::new(),
         };
         let shared = ToolRow { line, node: text("node"), ..ToolRow::default() };
+        // Every row has a copy.
+        if shared.node.len() > LONGEST_NAME {
+            return Err(Error::Cell {
+                line,
+                column: "node".into(),
+                reason: too_long(LONGEST_NAME),
+            });
+        }
         let mut metrics = Vec::new();
         for (key, value) in &summary {
             let Some(metric) = Metric::of(key) else { continue };

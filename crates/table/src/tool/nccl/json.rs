@@ -6,8 +6,8 @@ use std::io::{BufRead, Read};
 use gpuvitals_model::Class;
 use serde::Deserialize;
 
-use super::{Parsed, Parser, Test, Timing, bus_factor, version_of};
-use crate::{Error, Result, lines::Lines};
+use super::{MOST_ITEMS, Parsed, Parser, Test, Timing, bus_factor, clipped, version_of};
+use crate::{Error, Result, cell, lines::Lines};
 
 const LARGEST_BYTES: u64 = 64 << 20;
 
@@ -114,18 +114,15 @@ impl Check {
 
 impl Parser for Reports {
     fn advance(&mut self, lines: &mut Lines<'_>, parsed: &mut Parsed) -> Result<bool> {
-        let input = &mut lines.input;
         loop {
-            let buffer = input.fill_buf()?;
-            let (length, blank) = (buffer.len(), buffer.len() - buffer.trim_ascii_start().len());
-            input.consume(blank);
-            match length {
-                0 => return Ok(false),
-                _ if blank < length => break,
-                _ => {}
+            match lines.input.fill_buf()?.first() {
+                None => return Ok(false),
+                Some(byte) if byte.is_ascii_whitespace() => lines.input.consume(1),
+                Some(b'#' | b'/' | b'`') => drop(lines.advance_lossily()?),
+                Some(_) => break,
             }
         }
-        let mut limited = input.take(LARGEST_BYTES);
+        let mut limited = (&mut lines.input).take(LARGEST_BYTES);
         let report = Report::deserialize(&mut serde_json::Deserializer::from_reader(&mut limited));
         let report = report.map_err(|error| {
             Error::File(match error.is_eof() {
@@ -147,11 +144,14 @@ impl Parser for Reports {
 impl Report {
     fn test(self) -> Result<Test> {
         let Config { nthreads, ngpus, graph, devices } = self.config;
+        if (devices.len() + 2 * self.results.len()) as u64 > MOST_ITEMS {
+            return Err(Error::File(format!("a report has over {MOST_ITEMS} ranks and timings")));
+        }
         let factors = [whole(&nthreads), whole(&ngpus)].map(|factor| factor.unwrap_or(1));
         let program = self.args.first().and_then(|path| path.rsplit(['/', '\\']).next());
         let mut test = Test {
             line: 1,
-            program: program.map(str::to_owned),
+            program: program.map(clipped),
             time: self.start_time.unwrap_or_default(),
             nccl: whole(&self.nccl_version).and_then(version_of),
             ranks: factors.into_iter().fold(devices.len() as u64, u64::saturating_mul),
@@ -160,7 +160,9 @@ impl Report {
             ..Test::default()
         };
         for Device { hostname, group, device_info } in devices {
-            test.hosts.insert(hostname.trim().into());
+            let host = cell::value(&hostname)
+                .ok_or_else(|| Error::File("a device has no hostname".into()))?;
+            test.hosts.insert(clipped(&host));
             test.groups.extend(whole(&group));
             test.gpu_models.extend(device_info.map(|model| model.trim().into()));
         }

@@ -16,12 +16,22 @@ use crate::Unit;
 pub(super) fn parser(start: &[u8], name: Option<&str>) -> Box<dyn Parser> {
     let has = |text: &str| memchr::memmem::find(start, text.as_bytes()).is_some();
     let name = name.map(str::to_owned);
-    // A log may well begin with somebody else's JSON.
-    if start.trim_ascii_start().starts_with(b"{") && !has("# nThread") {
+    // A log may well hold somebody else's JSON.
+    if has("\"config\"") && has("\"args\"") && !has("# nThread")
+        || start.starts_with(b"{\"version\"")
+    {
         Box::new(json::Reports { name })
     } else {
         Box::new(text::Log::new(name))
     }
+}
+
+/// Of the ranks and timings that are held at once.
+const MOST_ITEMS: u64 = 200_000;
+
+/// No longer than a host's name can be. Every row has a copy, so junk must not be kept whole.
+fn clipped(name: &str) -> String {
+    name[..name.floor_char_boundary(255)].into()
 }
 
 /// One run of one program.
@@ -119,9 +129,11 @@ impl Test {
         });
         let shared = ToolRow {
             line: self.line,
-            time: self.time.clone(),
+            time: clipped(&self.time),
             node: hosts::name(&self.hosts),
-            gpu_model: Vec::from_iter(self.gpu_models.iter().map(String::as_str)).join(" + "),
+            gpu_model: clipped(
+                &Vec::from_iter(self.gpu_models.iter().map(String::as_str)).join(" + "),
+            ),
             nccl: self.nccl.clone().unwrap_or_default(),
             ..ToolRow::default()
         };

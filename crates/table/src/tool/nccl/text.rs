@@ -6,12 +6,11 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use gpuvitals_model::Class;
 use regex::{Captures, Regex};
 
-use super::{Parsed, Parser, Test, table::Layout, version_of};
+use super::{MOST_ITEMS, Parsed, Parser, Test, clipped, table::Layout, version_of};
 use crate::{Result, cell, lines::Lines};
 
-/// Of the tests that are open at once, and of their ranks and timings in all.
+/// Of the tests that are open at once.
 const MOST_TESTS: usize = 4096;
-const MOST_ITEMS: u64 = 200_000;
 /// No line of its own is longer.
 const LONGEST_LINE: usize = 4096;
 
@@ -191,7 +190,7 @@ impl Log {
             } else if comment.starts_with("Avg bus") && has_failed {
                 open.test.note_low_bandwidth();
             } else if let Some(program) = after("concluded:").filter(|it| it.contains("_perf")) {
-                open.test.program = Some(program.into());
+                open.test.program = Some(clipped(program));
             }
         }
         if ["Out of bounds", "Avg bus", "Collective test concluded"]
@@ -220,12 +219,12 @@ impl Log {
             }
             (test.ranks, self.items) = (test.ranks + 1, self.items + 1);
             test.groups.extend(rank.get(2).and_then(|group| group.as_str().parse::<u64>().ok()));
-            test.hosts.insert(name(&rank[3]));
-            test.gpu_models.insert(name(rank[4].trim()));
+            test.hosts.insert(clipped(&rank[3]));
+            test.gpu_models.insert(clipped(rank[4].trim()));
         } else if comment.starts_with("size") {
             open.layout = Some(Layout::of(comment).ok_or("this header's columns are not known")?);
         } else if let Some(program) = after("starting:") {
-            test.program = Some(program.into());
+            test.program = Some(clipped(program));
         } else if let Some(code) = number_after("nccl-library=") {
             test.nccl = version_of(code);
         } else if let Some(launches) = number_after("graph:") {
@@ -275,7 +274,7 @@ impl Log {
         });
         // It died before it listed its devices.
         if test.ranks == 0 && test.hosts.len() < MOST_TESTS {
-            test.hosts.insert(name(host));
+            test.hosts.insert(clipped(host));
         }
         test.fail(class, format!("{host}: {}", &found[2]));
     }
@@ -283,11 +282,6 @@ impl Log {
 
 const MIXED_UP: &str = "the output of several tests is mixed up here; if they were meant as one, \
                         build nccl-tests with MPI=1, and otherwise run them with srun --label";
-
-/// No longer than a host's can be, which bounds the memory that junk takes.
-fn name(text: &str) -> String {
-    text[..text.floor_char_boundary(255)].into()
-}
 
 /// What is the same in the prefixes of all of one process's lines.
 fn label(prefix: &str) -> String {
