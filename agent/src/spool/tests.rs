@@ -160,8 +160,13 @@ fn one_bad_page_costs_only_the_records_on_it() {
 #[test]
 fn wherever_it_is_cut_that_is_reported_and_every_intact_record_is_kept() {
     // Some fit into a page, and some go on over several.
-    let run =
-        |at: usize| Run { stack: format!("<{at}{}>", "x".repeat(at % 2 * 900)), ..Run::default() };
+    let run = |at: usize| Run {
+        stack: format!(
+            "<{at}{}>",
+            String::from_iter((0..at % 2 * 140).map(|it| format!(" {at}.{it}")))
+        ),
+        ..Run::default()
+    };
     let mut records = Vec::from_iter((0..24).map(|at| record(Body::Run(run(at)))));
     let versions = (0..900).map(|at| (format!("c{at}"), "v".into())).collect();
     records.insert(3, record(Body::Health(HealthReport { versions, concerns: vec![] })));
@@ -176,9 +181,10 @@ fn wherever_it_is_cut_that_is_reported_and_every_intact_record_is_kept() {
         // A page that has been split may still have a stale copy of a record.
         for record in records.iter().filter(|it| !kept.contains(it)) {
             let packed = PackedRecord::pack(record).record;
-            let end = &packed[packed.len().saturating_sub(1000)..];
-            let last = memchr::memmem::rfind(&sound, end).unwrap();
-            assert!(last + end.len() > length, "cut at {length}: {record:?}");
+            let is_cut = |part: &[u8]| {
+                memchr::memmem::rfind(&sound, part).is_some_and(|at| at + part.len() > length)
+            };
+            assert!(packed.chunks(64).any(is_cut), "cut at {length}");
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{
     Fleet, FleetError,
     layers::{self, Layer},
 };
-use crate::store::ImportId;
+use crate::store::{ImportId, Revision};
 
 /// What became of the records that the rows are of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,31 +32,48 @@ impl Fleet {
         let mut undone = Undone::default();
         let mut revision = self.store.revise().map_err(FleetError::from)?;
         let is_known = revision.knows_import(import).map_err(FleetError::from)?;
-        let mut take_back = |rows: Record| {
-            if revision.is_pruned(&rows.node, rows.time)? {
-                return Ok(undone.too_old += 1);
-            }
-            let Some((stored, before)) = layers::find(&mut *revision, &rows)? else {
-                return Ok(undone.absent += 1);
-            };
-            let left = |layer: &Layer| match is_known {
-                true if layer.import == Some(import) => None,
-                false if layer.is_imported() => (gpuvitals_table::without(&layer.record, &rows))
-                    .map(|record| Layer { import: layer.import, record }),
-                _ => Some(layer.clone()),
-            };
-            let after = Vec::from_iter(before.iter().filter_map(left));
-            if after == before {
-                return Ok(undone.kept += 1);
-            }
-            revision.remove(&stored)?;
-            let Some(record) = layers::merged(&after) else { return Ok(undone.removed += 1) };
-            undone.restored += 1;
-            layers::put(&mut *revision, &record, &after)
-        };
-        records.into_iter().try_for_each(|rows| Ok::<_, E>(take_back(rows?)?))?;
+        for rows in records {
+            take_back(&mut *revision, &rows?, is_known.then_some(import), &mut undone)?;
+        }
         revision.commit().map_err(FleetError::from)?;
         self.settle()?;
         Ok(undone)
     }
+}
+
+/// `import` is the one that brought the rows, if that is known.
+fn take_back(
+    revision: &mut dyn Revision,
+    rows: &Record,
+    import: Option<ImportId>,
+    undone: &mut Undone,
+) -> Result<(), FleetError> {
+    if revision.is_pruned(&rows.node, rows.time)? {
+        undone.too_old += 1;
+        return Ok(());
+    }
+    let Some((stored, before)) = layers::find(revision, rows)? else {
+        undone.absent += 1;
+        return Ok(());
+    };
+    let left = |layer: &Layer| match import {
+        Some(_) if layer.import == import => None,
+        None if layer.is_imported() => (gpuvitals_table::without(&layer.record, rows))
+            .map(|record| Layer { import: layer.import, record }),
+        _ => Some(layer.clone()),
+    };
+    let after = Vec::from_iter(before.iter().filter_map(left));
+    if after == before {
+        undone.kept += 1;
+        return Ok(());
+    }
+    revision.remove(&stored)?;
+    match layers::merged(&after) {
+        Some(record) => {
+            layers::put(revision, &record, &after)?;
+            undone.restored += 1;
+        }
+        None => undone.removed += 1,
+    }
+    Ok(())
 }

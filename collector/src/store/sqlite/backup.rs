@@ -101,7 +101,10 @@ fn copy_records(
     scan::scan(source, &|_| false, &mut |found| {
         let Found { position, record, body, .. } = match found {
             Ok(found) => found,
-            Err(damage) => return Ok(damaged(damage)),
+            Err(damage) => {
+                damaged(damage);
+                return Ok(());
+            }
         };
         let node = match nodes.get(&record.node) {
             Some(&(node, _)) => node,
