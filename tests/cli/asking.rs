@@ -138,7 +138,7 @@ fn the_gpu_that_lags_comes_first_with_its_figure() {
 #[test]
 fn a_silence_is_kept_and_ends_and_moves_no_verdict() {
     let (folder, server) = fleet();
-    let gate = || ask(&server, "gate cudart=12.8.1");
+    let gate = || server.run("gate cudart=12.8.1 --format json").json();
     let before = gate();
     server.run("silence n[01-09] --for 1h --note x").assert_error("n09");
     server.run("silence n01 --for 1h --note ...").assert_error("must say why");

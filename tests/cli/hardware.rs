@@ -39,7 +39,9 @@ fn one_flipped_bit_is_located_and_drains_the_node() {
     let flipped =
         |case| check_with(&rig, &["--stack-env", "system:GPUVITALS_FLIP_BIT=1"], &[case]).exits(1);
     let message = flipped(SM).first_failure()["message"].to_string();
-    assert_eq!(message.matches("is wrong on SM 1").count(), 10, "{message}");
+    // The special functions go by the majority, and a stand-in has two SMs.
+    assert_eq!(message.matches("is wrong on SM").count(), 10, "{message}");
+    assert!(message.matches("is wrong on SM 1").count() >= 9, "{message}");
     assert_says(
         flipped(MEMORY).first_failure(),
         "1 word wrong in 62 MiB of addresses, such as at 0x8 (bits 0x1)",

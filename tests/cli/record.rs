@@ -93,7 +93,7 @@ fn a_saved_log_that_cannot_be_read_is_not_passed_over_and_none_is_replaced() {
     Ran::of(&mut record(
         folder.path(),
         "",
-        "log 1; log 2; tr '\\n' '\\r' < ${CUBLASLT_LOG_FILE%\\%i}$$ > a.log",
+        "CUBLASLT_LOG_FILE=x; log 1; log 2; tr '\\n' '\\r' < x$$ > a.log",
     ))
     .succeeded();
     fs::write(folder.path().join("b.log.xz"), b"\xfd7zXZ\0\0").unwrap();

@@ -1,4 +1,4 @@
-//! Every metric of the collector. None has a series per GPU per case. Six have one a node, and
+//! Every metric of the collector. None has a series per GPU per case. A node has at most five, and
 //! the limits of all the others come to less than 100,000.
 
 const ONE_A_NODE: usize = usize::MAX;

@@ -67,7 +67,7 @@ pub(crate) fn go_through(database: PathBuf) {
     let ask = |words: &str| server.run(&format!("{words} --format json")).succeeded().json();
     let listed =
         |filter: &str| server.run(&format!("nodes {filter} --format hostlist")).succeeded().stdout;
-    let alerts = || Metrics::at(&server.http_url).values("gpuvitals_node_attention gpu07").len();
+    let alerts = || Metrics::at(&server.http_url).values("node_attention gpu07").len();
 
     let rigs = Vec::from_iter((1..=12).map(rig));
     let start = |at: usize| {

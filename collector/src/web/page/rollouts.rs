@@ -62,11 +62,11 @@ pub(super) fn brief(context: &PageContext<'_>, rollout: &Rollout, simulated: Sim
             @match rollout.verdict {
                 Verdict::Stop => (named_findings(context, rollout, 1)),
                 Verdict::Wait => p.clamp { (rollout.reasons.join(" ")) }
-                Verdict::Go if accepted(context, rollout) => {
-                    p { "Cleared at a cost that was accepted:" }
-                    (named_findings(context, rollout, 2))
-                }
                 Verdict::Go => p { "Cleared on " (many(rollout.gpu_models.len().max(1), "GPU model")) "." }
+            }
+            @if rollout.verdict != Verdict::Stop && accepted(context, rollout) {
+                p { "It comes at a cost that was accepted:" }
+                (named_findings(context, rollout, 2))
             }
         }
     }

@@ -162,7 +162,7 @@ fn a_sweep_is_attributed_by_the_shapes_that_it_had_passed() {
     );
     assert_eq!(
         analysis.findings()[0].reproduce,
-        Some(format!("gpuvitals check --stack train --case {SHAPE}"))
+        Some(format!("gpuvitals history n000 --case {SHAPE}"))
     );
     assert_eq!(analysis.advisories()[0].cases, ["always", "unreached"].map(CaseName::new));
 }
