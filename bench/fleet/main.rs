@@ -104,7 +104,9 @@ async fn measure(site: Site, fleet: &Fleet) -> Result<(f64, f64)> {
     let mut collector = site.start()?;
     let (results, rate) = load(&collector, fleet).await?;
     show("peak memory", format!("{} MiB", collector.process.peak_mib()?));
-    for path in ["/", "/metrics"] {
+    for path in
+        ["/", "/metrics", "/outliers", "/nodes?q=h100", "/nodes/sim0057", "/findings", "/rollouts"]
+    {
         match probes::fetch(&collector.door, path).await {
             Ok((text, took)) => show(
                 path,
@@ -118,7 +120,13 @@ async fn measure(site: Site, fleet: &Fleet) -> Result<(f64, f64)> {
             Err(error) => show(path, error),
         }
     }
-    for words in ["nodes --all", "nodes --format json"] {
+    for words in [
+        "nodes --all",
+        "nodes --format json",
+        "history sim0057",
+        "outliers --gpu-model H100",
+        "outliers --format json",
+    ] {
         let start = Instant::now();
         probes::ask(&collector.door, words).await?;
         show(words, format!("{} ms", start.elapsed().as_millis()));

@@ -89,6 +89,7 @@ impl Collector {
                 addresses,
                 &security.names,
                 security.applies(&addresses),
+                &settings.database,
             );
             let fleet = Arc::new(fleet.mixing_kinds(settings.allow_simulated).at(site));
             let access = AccessControl::new(&fleet, &security, &addresses)?;

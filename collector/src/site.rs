@@ -2,6 +2,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    path::Path,
     str::FromStr,
 };
 
@@ -37,6 +38,8 @@ pub(crate) struct Site {
     /// What a command needs to reach it. Empty if that is the default.
     pub(crate) flags: String,
     pub(crate) is_secured: bool,
+    /// As a word of a command. A URL may hold a password, so that is a variable.
+    pub(crate) database: String,
     names: Vec<String>,
 }
 
@@ -47,7 +50,9 @@ impl Site {
         [grpc, http]: [SocketAddr; 2],
         names: &[String],
         is_secured: bool,
+        database: &Path,
     ) -> Self {
+        let file = database.canonicalize().ok().map(|it| shell_word(&it.to_string_lossy()));
         let scheme = if is_secured { "https" } else { "http" };
         let url = |address: SocketAddr| match names
             .first()
@@ -73,6 +78,7 @@ impl Site {
                 format!("--collector {}", shell_word(&url(grpc)))
             },
             is_secured,
+            database: file.unwrap_or_else(|| "\"$GPUVITALS_DB\"".into()),
             names,
         }
     }

@@ -101,7 +101,10 @@ fn describe(page: &mut Page, History { events, points, pruned_until, simulated, 
             points.iter().map(row),
         );
         page.line("");
-        page.line("Peers are other nodes with the same GPUs, stack and versions.");
+        page.line("Peers are the other nodes with the same GPUs and stack, at that time.");
+        events.iter().for_each(|it| {
+            page.line(format!("{} on {}: {}", second(it.time), it.node, it.message))
+        });
     } else if events.is_empty() {
         page.line("Nothing is recorded for that time.");
     } else {

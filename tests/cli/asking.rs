@@ -69,6 +69,7 @@ fn nodes_are_chosen_by_list_version_rack_and_difference() {
             .contains("cudart 12.8.1 in stack system, where 7 of 8 have 12.8")
     );
     server.run("nodes n[08-09]").assert_error("no node named \"n09\"");
+    server.run("nodes --rack r9").assert_error("no rack");
     server.run("nodes n[08").assert_error("brackets");
     server.run("nodes --runs cudrat=12").assert_error("there are cudart");
 
@@ -113,10 +114,7 @@ fn history_tells_events_in_order_and_a_case_beside_its_peers() {
     server.run("history n03 --case c").assert_error("their cases are a, b");
     server.run("history n03 --since 1d --until 2d").assert_error("lies before");
     let (_, page) = server.get("/nodes?name=n05&case=a");
-    assert!(
-        page.contains("class=\"turn\"") && page.contains("Peers on the same versions"),
-        "{page}"
-    );
+    assert!(page.contains("class=\"turn\"") && page.contains("Its peers"), "{page}");
 }
 
 #[test]

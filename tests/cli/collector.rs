@@ -74,8 +74,7 @@ fn what_cannot_be_reached_or_opened_gets_one_clear_message() {
     run("nodes --db missing.db").assert_error("there is no database at missing.db");
     assert!(!folder.path().join("missing.db").exists());
     run("nodes --collector ftp://x").assert_error("is not a collector's URL");
-    run(&format!("nodes --collector {}", server.http_url))
-        .assert_error("is not a gpuvitals collector");
+    run(&format!("nodes --collector {}", server.http_url)).assert_error("this is its HTTP port");
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     run(&format!("collector --db other.db --listen {}", taken.local_addr().unwrap()))

@@ -13,7 +13,7 @@ const MEMORY: &str = "hardware:of=memory";
 
 /// Its GPUs have little more memory than a context takes, since the host stands in for all of it.
 pub(crate) fn shrink(rig: &Rig) {
-    rig.edit(|script| script.gpus.iter_mut().for_each(|gpu| gpu.memory_bytes = 640 << 20));
+    rig.edit(|script| script.gpus.iter_mut().for_each(|gpu| gpu.memory_bytes = 768 << 20));
 }
 
 fn small_node(gpus: u32) -> Rig {
@@ -30,7 +30,7 @@ fn every_generation_s_units_agree_with_the_cpu() {
     });
     let checked = check(&rig, &[SM, MEMORY]).exits(0);
     assert_eq!(checked.outcomes(), ["pass"; 6]);
-    assert_eq!(checked.results()[1]["peak_bytes"], 62 << 20);
+    assert_eq!(checked.results()[1]["peak_bytes"], 190 << 20);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn one_flipped_bit_is_located_and_drains_the_node() {
     assert!(message.matches("is wrong on SM 1").count() >= 9, "{message}");
     assert_says(
         flipped(MEMORY).first_failure(),
-        "1 word wrong in 62 MiB of addresses, such as at 0x8 (bits 0x1)",
+        "1 word wrong in 190 MiB of addresses, such as at 0x8 (bits 0x1)",
     );
 }
 
@@ -61,6 +61,14 @@ fn memory_is_not_taken_from_a_gpu_that_a_job_is_on() {
     let rig = small_node(1);
     rig.edit(|script| script.gpus[0].run(9, 1 << 20, gpuvitals_standins::script::Listing::Compute));
     assert_eq!(check_with(&rig, &["--force"], &[SM, MEMORY]).outcomes(), ["pass", "skipped"]);
+}
+
+#[test]
+fn a_burn_in_that_leaves_a_gpu_out_gives_no_verdict() {
+    let rig = small_node(2);
+    rig.edit(|script| script.gpus[1].run(9, 1 << 20, gpuvitals_standins::script::Listing::Compute));
+    let checked = check(&rig, &[SM, "burn:type=f16,seconds=1"]).exits(3);
+    assert_says(&checked.json["summary"], "was skipped: the GPU is busy");
 }
 
 #[test]

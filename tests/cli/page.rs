@@ -91,7 +91,7 @@ fn history_is_shown_as_of_its_own_time_with_a_failure_beside_its_controls() {
     let plotted = ["Failures (crash) after driver 580.65", "fail: 3", "Controls", "pass: 9"];
     assert_shows(&server, &format!("/findings/{id}"), &plotted);
     server.run(&format!("acknowledge {id} --note <i>known")).succeeded();
-    assert!(!assert_shows(&server, "/", &["No finding is open"]).contains(headline));
+    assert!(!assert_shows(&server, "/", &["0 open findings", "Accepted: "]).contains(headline));
     assert_shows(&server, "/findings", &["Accepted: &lt;i&gt;known"]);
 }
 

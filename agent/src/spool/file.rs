@@ -118,10 +118,11 @@ impl File {
         for file in [path, &log] {
             fs::set_permissions(file, fs::Permissions::from_mode(PRIVATE)).ok();
         }
+        // Each commit goes on into the file at once, since a log that was cut looks like a crash.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
-             PRAGMA wal_autocheckpoint = 256;
+             PRAGMA wal_autocheckpoint = 1;
              PRAGMA journal_size_limit = 1048576;",
         )?;
         Migrations::new(SCHEMA.map(M::up).into()).to_latest(&mut connection).map_err(|error| {

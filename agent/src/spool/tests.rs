@@ -193,15 +193,17 @@ fn wherever_it_is_cut_that_is_reported_and_every_intact_record_is_kept() {
 }
 
 #[test]
-fn what_a_killed_agent_left_in_the_log_outlives_the_file() {
+fn a_killed_agent_s_records_outlive_its_log_and_its_last_outlives_the_file() {
     let (killed, copy, runs) = (tempdir().unwrap(), tempdir().unwrap(), runs(12));
     let mut spool = open(&killed);
     runs.chunks(1).for_each(|run| spool.keep(run, Instant::now()));
-    spool.release(&[runs[0].id]);
+    let without_log = tempdir().unwrap();
+    fs::copy(path(&killed), path(&without_log)).unwrap();
+    assert_eq!(offered(&mut open(&without_log)), runs);
     fs::copy(killed.path().join("spool.db-wal"), copy.path().join("spool.db-wal")).unwrap();
     fs::write(path(&copy), "").unwrap();
     let mut spool = open(&copy);
-    assert_eq!((offered(&mut spool), spool.troubles().len()), (runs[1..].to_vec(), 1));
+    assert_eq!((offered(&mut spool).last(), spool.troubles().len()), (runs.last(), 1));
 }
 
 #[test]

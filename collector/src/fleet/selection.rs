@@ -46,6 +46,12 @@ impl Fleet {
             .iter()
             .map(|text| Demand::of(text, snapshot))
             .collect::<Result<Vec<_>>>()?;
+        let is_empty = |rack: &&String| {
+            !rack.is_empty() && snapshot.health_states.values().all(|it| it.rack() != Some(rack))
+        };
+        if let Some(rack) = filter.rack.as_ref().filter(is_empty) {
+            return Err(FleetError::not_found("no rack", rack));
+        }
         let mut nodes = match &filter.nodes {
             None => Vec::from_iter(self.nodes(snapshot)),
             Some(list) => {

@@ -55,6 +55,10 @@ impl Snapshot {
         worst.filter(|reason| reason.health != Health::Healthy)
     }
 
+    pub(crate) fn acknowledgements(&self) -> &[Acknowledgement] {
+        &self.acknowledgements
+    }
+
     /// Whether the fleet is only imported history.
     pub(crate) fn is_history(&self) -> bool {
         self.history_ends.is_some()

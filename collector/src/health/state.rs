@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use gpuvitals_model::{
-    Blame, Body, CaseResult, Class, GpuEvent, OpenFailure, Origin, Outcome, Problem, Record,
+    Blame, Body, Case, CaseResult, Class, GpuEvent, OpenFailure, Origin, Outcome, Problem, Record,
     RecordId, Run, Scope, Versions, component,
     health::{Concern, Health, HealthReport},
     knowledge::xid_as_logged,
@@ -143,6 +143,18 @@ impl HealthState {
     /// Each component and its version: the node's own, then those of each stack.
     pub(crate) fn running(&self) -> impl Iterator<Item = (&String, &String)> {
         self.versions.iter().chain(self.stacks.values().flat_map(|stack| stack.versions.iter()))
+    }
+
+    pub(crate) fn rack(&self) -> Option<&String> {
+        self.rack.as_ref().map(|(_, rack)| rack)
+    }
+
+    /// The built-in cases that a GPU has failed, by its own fault or nobody's yet, and not passed since.
+    pub(crate) fn failing_cases(&self) -> Vec<Case> {
+        let open =
+            self.gpus.values().flat_map(|gpu| &gpu.failures).filter(|it| it.blame != Blame::Stack);
+        let names = BTreeSet::from_iter(open.map(|it| &it.case).filter(|it| !it.is_burn()));
+        names.into_iter().filter_map(|name| name.case()).collect()
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

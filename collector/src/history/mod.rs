@@ -39,7 +39,8 @@ impl Fleet {
                 (has_the_case, cases) = (has_the_case || past.has_the_case, past.cases());
                 history.simulated |= past.simulated;
                 history.pruned_until = history.pruned_until.max(past.pruned_until);
-                history.events.extend(past.events.into_iter().filter(|_| query.case.is_none()));
+                let is_asked = |it: &Event| query.case.is_none() || it.kind == Topic::Upgrade;
+                history.events.extend(past.events.into_iter().filter(is_asked));
                 history.points.extend(past.points);
             }
             if history.points.len() > MOST_POINTS {
@@ -84,7 +85,9 @@ impl Fleet {
             {
                 add(since, Topic::Finding, format!("{id}, now {status}: {summary}"));
             }
-            if let Some(accepted) = &finding.acknowledged {
+            // Also one that has lapsed.
+            let own = snapshot.acknowledgements().iter().find(|it| it.finding == *id);
+            if let Some(accepted) = finding.acknowledged.as_ref().or(own) {
                 add(
                     accepted.time,
                     Topic::Note,

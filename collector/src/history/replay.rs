@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuvitals_analysis::PeerCost;
+use gpuvitals_analysis::Peers;
 use gpuvitals_model::{
-    Blame, Body, CaseName, Class, EventKind, Failure, Gpu, GpuEvent, Measure, Record, Run,
+    Blame, Body, CaseName, Class, EventKind, Failure, Gpu, GpuEvent, Measure, Record, Run, Verdict,
     Versions, component,
     health::Health,
     history::{Event, HistoryQuery, Point, Topic},
@@ -24,6 +24,7 @@ pub(crate) struct Past {
     pub(super) has_the_case: bool,
     /// By UUID, each as it was last seen. One that another has replaced is gone.
     pub(super) gpus: BTreeMap<String, Gpu>,
+    pub(super) replaced: Vec<Gpu>,
     /// By stack, the last run of the node's own tests.
     pub(crate) latest: BTreeMap<String, (Timestamp, Run)>,
     /// By GPU and case, with the latest of each.
@@ -59,7 +60,12 @@ impl Past {
     }
 
     pub(super) fn label(&self, uuid: &str) -> String {
-        self.gpus.get(uuid).map_or_else(|| gpu_label(uuid, None, None), label)
+        let old = self
+            .replaced
+            .iter()
+            .find(|it| it.uuid == uuid)
+            .map(|it| format!("the former {}", label(it)));
+        self.gpus.get(uuid).map(label).or(old).unwrap_or_else(|| gpu_label(uuid, None, None))
     }
 }
 
@@ -71,7 +77,7 @@ pub(super) struct Replay<'a> {
     node: &'a str,
     query: &'a HistoryQuery,
     snapshot: &'a Snapshot,
-    peers: Vec<PeerCost>,
+    peers: Vec<Peers>,
     state: HealthState,
     /// Its worst reason so far. None before any record.
     health: Option<(Health, Option<Reason>)>,
@@ -93,7 +99,7 @@ impl<'a> Replay<'a> {
         state: HealthState,
     ) -> Self {
         let peers =
-            query.case.iter().flat_map(|case| snapshot.analysis.peer_costs(node, case)).collect();
+            query.case.iter().flat_map(|case| snapshot.analysis.peers(node, case)).collect();
         let stacks = state.stack_versions().map(|(name, it)| (Some(name.clone()), it.clone()));
         let versions = stacks.chain([(None, state.node_versions().clone())]).collect();
         let (health, failing, past) = Default::default();
@@ -157,6 +163,16 @@ impl<'a> Replay<'a> {
                 self.take_gpus(time, &run.gpus);
                 self.take_failures(time, &run);
                 self.take_points(time, &run);
+                if run.results.iter().any(|result| result.case.is_burn()) {
+                    let verdict = Verdict::explain(std::slice::from_ref(&run), &[]);
+                    self.tell(
+                        time,
+                        Topic::BurnIn,
+                        None,
+                        format!("on stack {}. {verdict}", run.stack),
+                        None,
+                    );
+                }
                 if !run.partial && !run.results.is_empty() {
                     self.past.latest.insert(run.stack.clone(), (time, run));
                 }
@@ -263,7 +279,7 @@ impl<'a> Replay<'a> {
                 let message =
                     format!("{}: {} took the place of {}", label(gpu), name(gpu), name(&old));
                 self.tell(time, Topic::Swap, Some(gpu.uuid.clone()), message, None);
-                self.past.gpus.remove(&old.uuid);
+                self.past.replaced.extend(self.past.gpus.remove(&old.uuid));
             }
         }
     }
@@ -322,9 +338,8 @@ impl<'a> Replay<'a> {
             self.past.has_the_case = true;
             let gpu = run.gpu_of(result);
             let model = gpu.or(run.gpus.first()).map_or("", |gpu| &gpu.model);
-            let is_then =
-                |it: &&PeerCost| it.stack == run.stack && it.gpu_model == model && it.since <= time;
-            let cost = self.peers.iter().rfind(is_then).and_then(|it| it.cost);
+            let peers = self.peers.iter().find(|it| it.stack == run.stack && it.gpu_model == model);
+            let cost = peers.filter(|_| self.query.covers(time)).and_then(|it| it.cost_at(time));
             let throughput = if let Some(Measure::Throughput(rate)) = result.measure {
                 Some(rate)
             } else {

@@ -125,6 +125,10 @@ impl Report {
         }
         let mut gpus = Vec::from_iter(past.gpus.values());
         gpus.sort_by_key(|gpu| (gpu.index, &gpu.pci_address));
+        gpus.splice(
+            ..0,
+            past.replaced.iter().rev().filter(|it| !past.gpus.contains_key(&it.uuid)).take(NODES),
+        );
         let boards = gpus.iter().map(|it| {
             let (serial, part, vbios) =
                 (it.serial.as_ref(), it.part_number.as_ref(), it.vbios.as_ref());

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use gpuvitals_model::{Blame, Body, Class, RunRequest, Verdict, health::Health};
+use gpuvitals_model::{
+    Blame, Body, Class, RunRequest, Tests, Verdict,
+    finding::{Cause, Kind},
+    health::Health,
+};
 use gpuvitals_proto::v1::{self, RetestProgress, RetestRequest, RetestResponse, RunReply};
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::Status;
@@ -43,11 +47,7 @@ pub(super) async fn start(
             working.spawn(async move {
                 let mut progress = outcome(name, runs, reply.await.ok());
                 if then_own_tests && progress.obstacle.is_none() {
-                    progress.obstacle =
-                        match fleet.agents.ask(&progress.node, RunRequest::full(1, REASON)) {
-                            Ok(reply) => outcome(String::new(), 1, reply.await.ok()).obstacle,
-                            Err(why) => Some(why.to_string()),
-                        };
+                    progress.obstacle = follow_up(&fleet, &progress.node).await.err();
                 }
                 progress
             });
@@ -74,6 +74,20 @@ pub(super) async fn start(
         }
     });
     Ok(responses)
+}
+
+/// What else a repaired node must pass: the cases that it has failed, and its own tests.
+async fn follow_up(fleet: &Arc<Fleet>, node: &str) -> Result<(), String> {
+    let snapshot = fleet.with(Fleet::refresh).await.map_err(|why| why.to_string())?;
+    let failing =
+        snapshot.health_state(node).map(|it| it.failing_cases()).filter(|it| !it.is_empty());
+    drop(snapshot);
+    for tests in failing.map(Tests::Cases).into_iter().chain([Tests::Configured]) {
+        let request = RunRequest { tests, ..RunRequest::full(1, REASON) };
+        let reply = fleet.agents.ask(node, request).map_err(|why| why.to_string())?;
+        outcome(node.into(), 1, reply.await.ok()).obstacle.map_or(Ok(()), Err)?;
+    }
+    Ok(())
 }
 
 fn outcome(node: String, asked: u32, reply: Option<RunReply>) -> RetestProgress {
@@ -122,11 +136,20 @@ fn judge(
             }
             None => (Verdict::of(&runs, &[]), Verdict::explain(&runs, &[])),
         };
-        let summary = match worst
-            .filter(|(health, _)| verdict == Verdict::Healthy && *health != Health::Healthy)
-        {
-            Some((health, why)) => format!("These tests passed, but it is {health}: {why}"),
-            None => summary,
+        let reasons = status.iter().flat_map(|node| &node.reasons);
+        let doubt =
+            reasons.filter_map(|it| snapshot.analysis.finding(it.finding.as_ref()?)).find(|it| {
+                it.kind == Kind::WrongResult && matches!(it.cause, Cause::Gpu | Cause::Node)
+            });
+        let (verdict, summary) = match (verdict, doubt, worst) {
+            (Verdict::Healthy | Verdict::StackDefective, Some(finding), _) => (
+                Verdict::NoVerdict,
+                format!("No verdict until it passes --suite burn-in: {}", finding.summary),
+            ),
+            (Verdict::Healthy, _, Some((health, why))) if health != Health::Healthy => {
+                (verdict, format!("These tests passed, but it is {health}: {why}"))
+            }
+            _ => (verdict, summary),
         };
         (progress.verdict, progress.summary) = (Some(verdict.to_string()), Some(summary));
     }

@@ -14,25 +14,33 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Analysis, NodeSummary,
-    clock::timestamp,
-    history::{Member, Stay, count_nodes, group_by},
+    clock::{Tick, tick},
+    history::{Member, Stay, group_by},
     stats::{median, percent},
     summary::{Epoch, Unit},
 };
 
 /// Nodes behind each median.
 const SAMPLE: usize = 101;
-/// Fewer nodes on the same versions are compared with all that have their GPUs and stack.
-const LEAST_NODES: usize = 3;
 
-/// What a case cost a node's peers while it had one set of versions.
+/// What a case has cost the other nodes with one stack and GPU model.
 #[derive(Debug)]
-pub struct PeerCost {
+pub struct Peers {
     pub stack: String,
     pub gpu_model: String,
-    pub since: Timestamp,
-    /// Seconds, or the inverse of a throughput. None if no other node has had those versions.
-    pub cost: Option<f64>,
+    /// For each node: when each of its sets of versions began, and its level then.
+    levels: Vec<Vec<(Tick, f32)>>,
+}
+
+impl Peers {
+    /// Their median in seconds, or as the inverse of a throughput, whatever versions they had then.
+    pub fn cost_at(&self, time: Timestamp) -> Option<f64> {
+        let then = |levels: &Vec<(Tick, f32)>| {
+            let begun = levels.partition_point(|&(start, _)| start <= tick(time));
+            levels[begun.saturating_sub(1)].1
+        };
+        median(self.levels.iter().map(then)).map(|log| f64::from(log).exp())
+    }
 }
 
 type Summaries<'a> = &'a (dyn Fn(&str) -> Option<Arc<NodeSummary>> + Sync);
@@ -40,32 +48,25 @@ type Summaries<'a> = &'a (dyn Fn(&str) -> Option<Arc<NodeSummary>> + Sync);
 type Usual = FxHashMap<CaseName, f32>;
 
 impl Analysis {
-    /// Oldest first within each stack and model.
-    pub fn peer_costs(&self, node: &str, case: &CaseName) -> Vec<PeerCost> {
-        let level = |unit: &Unit, own: &Epoch| {
-            let epoch =
-                unit.epochs.iter().rfind(|it| it.runs > 0 && it.versions == own.versions)?;
+    /// For each of the node's stacks and GPU models.
+    pub fn peers(&self, node: &str, case: &CaseName) -> Vec<Peers> {
+        let levels = |unit: &Unit| {
             let column = unit.columns.iter().position(|it| it.check.case() == Some(case))?;
-            Some(epoch.cut.cases.get(column)?.time.latest()?.value)
+            let level =
+                |it: &Arc<Epoch>| Some((it.start, it.cut.cases.get(column)?.time.latest()?.value));
+            Some(Vec::from_iter(unit.epochs.iter().filter_map(level))).filter(|it| !it.is_empty())
         };
         let Some(member) = self.fleet.member(node) else { return Vec::new() };
         let is_a_peer =
             |it: &&Member| it.id != member.id && it.node.is_simulated == member.node.is_simulated;
-        let mut costs = Vec::new();
-        for unit in &member.node.units {
-            let peers = self.fleet.members.iter().filter(is_a_peer).flat_map(|it| &it.node.units);
-            let peers = Vec::from_iter(peers.filter(|it| it.cohort == unit.cohort));
-            costs.extend(unit.epochs.iter().map(|epoch| {
-                PeerCost {
-                    stack: unit.cohort.stack.to_string(),
-                    gpu_model: unit.cohort.model.to_string(),
-                    since: timestamp(epoch.start),
-                    cost: median(peers.iter().filter_map(|it| level(it, epoch)).take(SAMPLE))
-                        .map(|log| f64::from(log).exp()),
-                }
-            }));
-        }
-        costs
+        let peers = |own: &Unit| {
+            let units = self.fleet.members.iter().filter(is_a_peer).flat_map(|it| &it.node.units);
+            let units = Vec::from_iter(units.filter(|it| it.cohort == own.cohort));
+            let sample = units.iter().step_by(units.len().div_ceil(SAMPLE).max(1));
+            let (stack, gpu_model) = (own.cohort.stack.to_string(), own.cohort.model.to_string());
+            Peers { stack, gpu_model, levels: sample.filter_map(|it| levels(it)).collect() }
+        };
+        member.node.units.iter().map(peers).collect()
     }
 
     /// Worst first, without their places. A GPU that has no peer is left out.
@@ -75,22 +76,13 @@ impl Analysis {
             query.gpu_model.as_ref().is_none_or(|it| model_matches(&stay.unit.cohort.model, it))
         };
         let stays = members.iter().flat_map(|member| member.stays()).filter(is_asked);
-        let mut usual = FxHashMap::default();
-        for cohort in
-            group_by(stays, |it| (it.node.is_simulated, it.unit.cohort.clone())).into_values()
-        {
-            let of_all = Arc::new(usual_costs(&cohort, query, summary));
-            for alike in group_by(cohort, |it| it.versions.clone()).into_values() {
-                let own = match count_nodes(alike.iter().copied()) {
-                    LEAST_NODES.. => Arc::new(usual_costs(&alike, query, summary)),
-                    _ => Arc::clone(&of_all),
-                };
-                usual.extend(alike.iter().map(|stay| (stay.id.unit, Arc::clone(&own))));
-            }
-        }
+        let kind = |it: &Stay<'_>| (it.node.is_simulated, it.unit.cohort.clone());
+        let kinds = group_by(stays, kind).into_iter();
+        let usual = BTreeMap::from_iter(
+            kinds.map(|(kind, stays)| (kind, usual_costs(&stays, query, summary))),
+        );
         let of_node = |member: &&Member| {
-            let stays =
-                member.stays().filter_map(|stay| Some((stay, &**usual.get(&stay.id.unit)?)));
+            let stays = member.stays().filter_map(|stay| Some((stay, usual.get(&kind(&stay))?)));
             summary(&member.node.name).map_or_else(Vec::new, |summary| lags(stays, &summary))
         };
         let mut all: Vec<_> = members.par_iter().flat_map_iter(of_node).collect();

@@ -3,6 +3,7 @@
 use gpuvitals_model::{
     Class,
     history::{Event, HistoryQuery, Topic},
+    hostlist,
     text::{few, printable, shell_word},
 };
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
@@ -17,6 +18,7 @@ const AFTER: SignedDuration = SignedDuration::from_mins(2);
 /// Wide enough for a log of any time zone.
 const AROUND: SignedDuration = SignedDuration::from_hours(24);
 const WITHOUT_A_TIME: SignedDuration = SignedDuration::from_hours(7 * 24);
+const MOST_NODES: usize = 1000;
 const LISTED: usize = 10;
 
 #[derive(Debug, Serialize)]
@@ -46,7 +48,9 @@ impl Diagnosis {
             let only = alike.first().copied().filter(|_| alike.len() == 1);
             fleet.iter().find(|it| it.eq_ignore_ascii_case(host)).or(only).map(|&it| it.to_owned())
         };
-        let mut nodes = Vec::from_iter(self.facts.hosts.iter().filter_map(find));
+        let hosts =
+            self.facts.hosts.iter().flat_map(|list| hostlist::expand(list).unwrap_or_default());
+        let mut nodes = Vec::from_iter(hosts.take(MOST_NODES).filter_map(|host| find(&host)));
         nodes.sort();
         nodes.dedup();
         match (&self.facts.hosts[..], &nodes[..]) {
@@ -107,15 +111,25 @@ impl Diagnosis {
     }
 
     fn blame(&mut self, first: &Event, faults: &[&Event], is_near: bool) {
-        // Running out of memory, say, is no less so for a fault on another of the node's GPUs.
-        let own = &self.causes[0];
-        let stands = own.confidence == Confidence::Certain
-            && !matches!(own.class, Class::AppBug | Class::PeerFailed);
+        // A missing module, or running out of memory, is no less so for a fault on that node.
+        let (own, is_of_a_gpu) = (&self.causes[0], !self.facts.statuses.is_empty());
+        let stands = match own.class {
+            Class::PeerFailed => false,
+            Class::AppBug | Class::Unknown => !is_of_a_gpu,
+            Class::OutOfMemory
+            | Class::HostLimit
+            | Class::Scheduler
+            | Class::LibraryMissing
+            | Class::ShapeLimit => true,
+            _ => own.confidence == Confidence::Certain,
+        };
         let (node, when) =
             (printable(&first.node), if is_near { "had a fault at" } else { "was faulty before" });
         let confidence = if stands { Confidence::Possible } else { Confidence::Likely };
-        let summary =
-            format!("Node {node} {when} the time of the error: {}.", printable(&first.message));
+        let summary = format!(
+            "Node {node} {when} the time of the error: {}.",
+            printable(first.message.trim_end_matches('.'))
+        );
         let advice = format!(
             "Run the job again without that node, and drain it. `gpuvitals history {}` has the rest.",
             shell_word(&node)

@@ -15,13 +15,15 @@ use crate::read::ascii_regex;
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
-/// The ways in which a line names its host, which stands for `HOST`.
+/// The ways in which a line names its host, which stands for `HOST`, or a hostlist for `HOSTS`.
 const HOSTS: &[&str] = &[
     r"(?:^|[\s:\]])HOST:\d+:\d+ \[\d+\] ",                // NCCL
     r"\[HOST:\d{3,} *(?::\d+ *)*\] ",                     // Open MPI, UCX
     r"^\W?[A-Z][a-z]{2} +\d\d? [\d:.]{8,} HOST \S+: ",    // syslog
     r"^\d{4}-\d\d-\d\dT\S+ HOST (?:kernel|\S+\[\d+\]): ", // the journal
-    r"srun: error: HOST: tasks? \d",
+    r"srun: error: HOSTS: tasks? \d",
+    r"\bSLURM_(?:JOB_|STEP_)?NODELIST[=:] ?HOSTS",
+    r"(?:^|\s)(?:host|hostname|node)=HOST(?:[\s,]|$)",
     r"slurmstepd-HOST: ",
     r"\*\*\* (?:JOB|STEP) \S+ ON HOST ",
     r"^NodeName=HOST ",
@@ -32,7 +34,8 @@ const HOSTS: &[&str] = &[
     r"^(?:([a-z][a-z\d-]*\d)|(\d+\.\d+\.\d+\.\d+)): ", // pdsh
 ];
 static HOST: LazyLock<Regex> = LazyLock::new(|| {
-    ascii_regex(&HOSTS.join("|").replace("HOST", r"([A-Za-z\d](?:[\w.-]{0,251}[A-Za-z\d])?)"))
+    let forms = HOSTS.join("|").replace("HOSTS", r"([A-Za-z\d][\w.,\[\]-]{0,999})");
+    ascii_regex(&forms.replace("HOST", r"([A-Za-z\d](?:[\w.-]{0,251}[A-Za-z\d])?)"))
 });
 /// Programs, devices and numbers that stand where a host could.
 static NO_HOST: LazyLock<Regex> = LazyLock::new(|| {

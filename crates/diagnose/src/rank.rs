@@ -61,6 +61,7 @@ pub(super) fn rank(facts: &Facts) -> Ranking {
     candidates.extend(of_statuses);
     candidates.extend(facts.events.iter().map(of_event));
     doubt_what_was_outlived(&mut candidates, facts);
+    doubt_the_network_after_an_exception(&mut candidates, facts);
     let (mut candidates, mut inferred): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|found| !found.is_inferred);
     let has_failed = |all: &[Candidate]| all.iter().any(|found| found.class != Class::Harmless);
@@ -186,6 +187,28 @@ fn doubt_what_was_outlived(candidates: &mut [Candidate], facts: &Facts) {
         {
             found.confidence = Confidence::Possible;
             found.summary.push_str(" The program ran on after it, though.");
+        }
+    }
+}
+
+/// A rank that has just died looks to its peers like a broken link.
+fn doubt_the_network_after_an_exception(candidates: &mut [Candidate], facts: &Facts) {
+    const JUST_BEFORE: u64 = 5000;
+    let Some(raised) = facts.first(Fact::ProgrammingError).and_then(|it| it.quotes.first()) else {
+        return;
+    };
+    for found in candidates
+        .iter_mut()
+        .filter(|it| it.class == Class::Network && it.confidence != Confidence::Certain)
+    {
+        if (raised.position + 1..raised.position + JUST_BEFORE).contains(&found.quotes[0].position)
+        {
+            found.confidence = Confidence::Symptom;
+            found.summary.push_str(&format!(
+                " It follows the exception on line {}, so start there.",
+                raised.line
+            ));
+            found.quotes.push(raised.clone());
         }
     }
 }

@@ -42,6 +42,7 @@ crate::words! {
         Swap,
         Xid,
         Failure,
+        BurnIn,
         Health,
         Finding,
         Silence,
@@ -75,7 +76,7 @@ pub struct Point {
     pub status: Status,
     pub seconds: Option<f64>,
     pub throughput: Option<f64>,
-    /// The median of other nodes with the same GPUs, stack and versions, in the same unit.
+    /// The median of the other nodes with the same GPUs and stack at that time, in the same unit.
     pub peers: Option<f64>,
     /// Another process was on the GPU, so its time says nothing about it.
     pub shared: bool,

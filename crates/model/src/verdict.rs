@@ -79,7 +79,18 @@ fn objections(run: &Run) -> Vec<(Verdict, String)> {
     problems
         .chain(failures)
         .chain(why_untested(run).map(|why| (Verdict::NoVerdict, why.to_owned())))
+        .chain(gap_in_burn_in(run).map(|why| (Verdict::NoVerdict, why)))
         .collect()
+}
+
+/// A burn-in vouches for every GPU, so one that was busy or short of memory cannot be passed over.
+fn gap_in_burn_in(run: &Run) -> Option<String> {
+    run.results.iter().find(|result| result.case.is_burn())?;
+    let is_a_gap =
+        |it: &&CaseResult| it.outcome.status() == Status::Skipped && it.case.is_vital_to_burn_in();
+    let gap = run.results.iter().find(is_a_gap)?;
+    let gpu = run.gpu_of(gap).map_or("", |gpu| &gpu.uuid);
+    Some(format!("{gpu}: {} was skipped: {}", gap.case, gap.outcome.message()?))
 }
 
 /// Incidental cases are evidence only in a run that has no others.

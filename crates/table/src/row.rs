@@ -193,8 +193,10 @@ impl Row<'_> {
                 {
                     format!("{major}.{minor}")
                 }
-                // What pandas writes for a gap would otherwise be an upgrade.
-                _ if version.eq_ignore_ascii_case("nan") => continue,
+                // What pandas or a script writes for a gap would otherwise be an upgrade.
+                _ if ["nan", "unknown"].iter().any(|gap| version.eq_ignore_ascii_case(gap)) => {
+                    continue;
+                }
                 _ => version.into_owned(),
             };
             versions.insert(component.clone(), version);

@@ -28,7 +28,14 @@ pub(super) fn version(component: &str, text: &str) -> Option<&'static str> {
             r"^([0-9]{{1,2}}[-. ]+{month}|{month}[- ][0-9]{{2}}|[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{4}})$"
         ))
     });
-    if is_error(text) {
+    static MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)\b(failed|error|not found|unable to|no such|mismatch)\b.* | .*\b(failed|not found)\b",
+        )
+    });
+    if MESSAGE.is_match(text) {
+        Some("a command's error message")
+    } else if is_error(text) {
         Some("a spreadsheet's error")
     } else if NUMBER.is_match(text) || (component == component::DRIVER && DRIVER.is_match(text)) {
         Some("a version that a spreadsheet has made a number of")

@@ -133,6 +133,11 @@ pub(crate) fn go_through(database: PathBuf) {
     std::thread::sleep(Duration::from_secs(2));
     agents.push(start(SICK));
     wait_until("its return", || ask("nodes gpu07")["nodes"][0]["connected"] == true);
+    assert_eq!(
+        server.run("retest gpu07 --wait").code,
+        3,
+        "passes alone do not clear wrong results"
+    );
     let burned = server.run("retest gpu07 --suite burn-in --duration 1s --wait").succeeded();
     assert!(burned.stdout.contains("Healthy:"), "{burned:?}");
     assert_eq!(ask(&format!("regressions {id}"))["findings"][0]["status"], "recovered");
@@ -164,6 +169,7 @@ pub(crate) fn go_through(database: PathBuf) {
         "\"reboot\"",
         "serial 1650000000999",
         "\"healthy",
+        "\"burn-in\"",
         "ended by",
         "\"failure\"",
     ] {

@@ -148,9 +148,9 @@ async fn retest_waits_for_the_runs_and_lists_who_could_not() {
     let retest = retest.await;
     let gone = "its agent disconnected before it had finished";
     let expected = json!({"nodes": [
-        {"name": "busy", "state": "could-not", "runs": 0, "obstacle": "jobs hold every GPU"},
-        {"name": "dying", "state": "could-not", "runs": 0, "obstacle": gone},
-        {"name": "idle", "state": "done", "runs": 2, "obstacle": null},
+        {"name": "busy", "state": "could-not", "runs": 0, "obstacle": "jobs hold every GPU", "verdict": null, "summary": null},
+        {"name": "dying", "state": "could-not", "runs": 0, "obstacle": gone, "verdict": null, "summary": null},
+        {"name": "idle", "state": "done", "runs": 2, "obstacle": null, "verdict": "healthy", "summary": "Healthy: 2 passed"},
     ]});
     assert_eq!((retest.code, retest.json()), (3, expected));
     assert_eq!(command(&server, "nodes idle --format json").await.json()["nodes"][0]["runs"], 2);

@@ -41,7 +41,8 @@ pub(super) fn message(event: Event, news: &Notification<'_>, site: &Site) -> Val
 }
 
 pub(super) fn node_message(
-    NodeNews { event, nodes, example, simulated }: &NodeNews,
+    event: NodeEvent,
+    NodeNews { nodes, example, simulated, .. }: &NodeNews,
     page: &str,
 ) -> Value {
     let (state, list) = match event {

@@ -133,7 +133,14 @@ impl Webhook {
         for news in
             tells_of_nodes.then(|| node_news(fleet, &snapshot, &of_nodes)).into_iter().flatten()
         {
-            calls.push((news.event.to_string(), node_message(&news, page), news.changes()));
+            match news.event {
+                Some(event) => calls.push((
+                    event.to_string(),
+                    node_message(event, &news, page),
+                    news.changes(),
+                )),
+                None => self.unnoted.extend(news.changes()),
+            }
         }
         for news in self.due(&snapshot, &announced) {
             match news.event {
@@ -215,11 +222,10 @@ fn node_news(
     let acknowledged = Acknowledged::of(snapshot);
     let weighed = |node: NodeStatus| {
         if node.health < Health::Silent {
-            let is_muted = node.silenced_until.is_some();
-            return (node, is_muted);
+            return (node, false);
         }
-        let is_muted = acknowledged.alarm(&node).is_none_or(|it| it.health < node.health);
-        (fleet.node(snapshot, &node.name).map_or(node, |(with_gpus, _)| with_gpus), is_muted)
+        let is_acknowledged = acknowledged.alarm(&node).is_none_or(|it| it.health < node.health);
+        (fleet.node(snapshot, &node.name).map_or(node, |(with_gpus, _)| with_gpus), is_acknowledged)
     };
     nodes::news(fleet.nodes_in_brief(snapshot).map(weighed), announced)
 }

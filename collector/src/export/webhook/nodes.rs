@@ -27,7 +27,8 @@ gpuvitals_model::words! {
 
 #[derive(Debug)]
 pub(super) struct NodeNews {
-    pub(super) event: NodeEvent,
+    /// None if it is only to be remembered that they are acknowledged, so that a new fault is told.
+    pub(super) event: Option<NodeEvent>,
     pub(super) nodes: Vec<String>,
     /// The worst reason of the first.
     pub(super) example: Option<String>,
@@ -37,17 +38,16 @@ pub(super) struct NodeNews {
 impl NodeNews {
     /// What to remember once it has been said.
     pub(super) fn changes(&self) -> Vec<(String, Option<Announced>)> {
-        self.nodes.iter().map(|node| (format!("{PREFIX}{node}"), self.event.state())).collect()
+        self.nodes.iter().map(|node| (format!("{PREFIX}{node}"), state(self.event))).collect()
     }
 }
 
-impl NodeEvent {
-    fn state(self) -> Option<Announced> {
-        match self {
-            Self::NodesFaulty => Some(Announced::Faulty),
-            Self::NodesSilent => Some(Announced::Silent),
-            Self::NodesCleared => None,
-        }
+fn state(event: Option<NodeEvent>) -> Option<Announced> {
+    match event {
+        Some(NodeEvent::NodesFaulty) => Some(Announced::Faulty),
+        Some(NodeEvent::NodesSilent) => Some(Announced::Silent),
+        Some(NodeEvent::NodesCleared) => None,
+        None => Some(Announced::Acknowledged),
     }
 }
 
@@ -59,7 +59,7 @@ pub(super) fn take_announced(
     nodes.map(|(key, state)| (key[PREFIX.len()..].to_owned(), state)).collect()
 }
 
-/// Each node comes with whether it is muted. What a silence held back is told when that ends.
+/// Each node comes with whether its worst trouble is acknowledged. What a silence held back is told when that ends.
 pub(super) fn news(
     nodes: impl Iterator<Item = (NodeStatus, bool)>,
     announced: &BTreeMap<String, Announced>,
@@ -69,20 +69,25 @@ pub(super) fn news(
         let new = || NodeNews { event, nodes: Vec::new(), example, simulated };
         all.entry((event, simulated)).or_insert_with(new).nodes.push(node);
     };
-    for (node, is_muted) in nodes {
+    for (node, is_acknowledged) in nodes {
         gone.remove(&node.name);
         let event = match node.health {
             Health::Faulty => NodeEvent::NodesFaulty,
             Health::Silent => NodeEvent::NodesSilent,
             _ => NodeEvent::NodesCleared,
         };
-        if !is_muted && event.state() != announced.get(&node.name).copied() {
-            let worst = node.reasons.first().filter(|_| event != NodeEvent::NodesCleared);
+        let (event, said) =
+            ((!is_acknowledged).then_some(event), announced.get(&node.name).copied());
+        if node.silenced_until.is_none()
+            && state(event) != said
+            && (event.is_some() || said.is_some())
+        {
+            let worst = node.reasons.first().filter(|_| state(event).is_some());
             let example = worst.map(|reason| format!("{}: {}", node.name, node.explain(reason)));
             add(event, node.simulated, node.name, example);
         }
     }
-    gone.into_iter().for_each(|node| add(NodeEvent::NodesCleared, false, node.clone(), None));
+    gone.into_iter().for_each(|node| add(Some(NodeEvent::NodesCleared), false, node.clone(), None));
     all.into_values().collect()
 }
 

@@ -54,6 +54,11 @@ impl Backup {
                 }
             }
             copy_records(source, &target, damaged)?;
+            // Nothing opens without this row.
+            target.execute_batch(
+                "INSERT INTO fleet (head) SELECT (SELECT coalesce(max(newest), 0) FROM nodes)
+                 WHERE NOT EXISTS (SELECT 1 FROM fleet)",
+            )?;
             check_digests(&target, damaged)?;
             Ok(change.commit()?)
         })

@@ -29,7 +29,10 @@ pub(super) fn scan(
     is_skipped: &dyn Fn(i64) -> bool,
     visit: VisitFound<'_>,
 ) -> Result<()> {
-    let head = super::head(connection)?.0;
+    let last_row = |_| {
+        connection.query_row("SELECT coalesce(max(position), 0) FROM records", [], |row| row.get(0))
+    };
+    let head: i64 = super::head(connection).map(|it| it.0).or_else(last_row)?;
     let mut select =
         connection.prepare("SELECT position FROM records NOT INDEXED WHERE position >= ?1")?;
     let (mut from, mut last, mut rows_read) = (i64::MIN, 0, 0_i64);

@@ -33,7 +33,7 @@ pub(super) fn page(context: &PageContext<'_>) -> PageResult {
                 h1 { "GPUs that lag" }
                 p.soft {
                     (many(all.len(), "GPU")) ", each in its last three runs against the median of those with its \
-                    model, stack and versions. Sound GPUs differ by a few percent."
+                    model and stack. Sound GPUs differ by a few percent."
                 }
             }
         }

@@ -158,14 +158,13 @@ fn more(all: usize, shown: usize, link: &str) -> Markup {
 
 fn first_steps(summary: &Summary, site: &Site) -> Markup {
     let at = |command: &str| format!("gpuvitals {command} {}", site.flags).trim_end().to_owned();
+    let token =
+        |role| format!("gpuvitals token create {role} --db {} > {role}.token", site.database);
     let agent = at("agent") + " --state-dir /var/lib/gpuvitals";
     let mut steps = match site.is_secured {
         true => vec![
-            (
-                "On the collector's machine, make tokens with its --db",
-                "gpuvitals token create join --db \"$GPUVITALS_DB\" > join.token".into(),
-            ),
-            ("", "gpuvitals token create operate --db \"$GPUVITALS_DB\" > operate.token".into()),
+            ("On the collector's machine, make tokens", token("join")),
+            ("", token("operate")),
             (
                 "Copy the first to a GPU node, and start an agent there",
                 agent + " --join-token-file join.token",

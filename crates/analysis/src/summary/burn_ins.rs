@@ -25,7 +25,7 @@ impl BurnIns {
             let (has_passed, is_spoiled) = gpus.entry(&gpu.uuid).or_default();
             match result.outcome {
                 Outcome::Pass => *has_passed |= result.case.is_burn(),
-                Outcome::Skipped(_) => *is_spoiled |= result.case.is_burn(),
+                Outcome::Skipped(_) => *is_spoiled |= result.case.is_vital_to_burn_in(),
                 Outcome::Fail(_) => *is_spoiled = true,
                 Outcome::Unsupported(_) => {}
             }

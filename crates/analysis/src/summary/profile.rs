@@ -130,8 +130,13 @@ impl NodeSummary {
         let (start, versions) = if track.open.runs == 0 {
             track.untested.clone()?
         } else {
-            let announced = self.announced.clone().map(|((time, _), news)| (tick(time), news));
-            let announced = announced.filter(|(time, _)| *time > track.open.end);
+            // Ticks are too coarse to order news of the second in which the last run was.
+            let last_run = self.latest_runs.get(&*track.cohort.stack);
+            let announced = self
+                .announced
+                .clone()
+                .filter(|(key, _)| tick(key.0) > track.open.end || Some(key) > last_run);
+            let announced = announced.map(|((time, _), news)| (tick(time), news));
             let mut news = Vec::from_iter(track.untested.clone().into_iter().chain(announced));
             news.sort();
             let (known, start) = (&track.open.versions, news.last()?.0);

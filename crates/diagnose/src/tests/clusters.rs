@@ -47,6 +47,33 @@ fn versions_that_do_not_fit_are_a_note_until_something_fails() {
 }
 
 #[test]
+fn a_message_that_is_searched_for_counted_or_listed_has_not_happened() {
+    for line in [
+        "+ grep -q 'GPU has fallen off the bus' /var/log/kern.log",
+        "[INFO] XID check passed: no \"GPU has fallen off the bus\" in dmesg",
+        "Found CUDA out of memory errors: 0",
+        "retry_on_errors ..... ['timeout', 'CUDA out of memory']",
+    ] {
+        assert!(matches!(first(line), Class::Unknown | Class::Harmless), "{line}");
+    }
+}
+
+#[test]
+fn a_rank_s_exception_comes_before_what_its_peers_make_of_it() {
+    for consequence in [
+        "gpu01:1:2 [0] NCCL WARN NET/IB : Got completion from peer 10.0.0.7<41234> with error 12, opcode 0, len 0, vendor err 129",
+        "[rank1]: RuntimeError: Connection closed by remote peer gpu02<41234>",
+    ] {
+        let log = format!(
+            "[rank9]: OSError: [Errno 122] Disk quota exceeded\nsrun: error: gpu[02-03]: task 9: Exited with exit code 1\n{consequence}"
+        );
+        let Diagnosis { causes, facts, .. } = diagnose(log);
+        assert!(causes[0].lines.contains(&1), "{causes:#?}");
+        assert!(facts.hosts.contains(&"gpu[02-03]".into()), "{facts:?}");
+    }
+}
+
+#[test]
 fn the_advice_is_the_cure() {
     for (name, cure) in [
         ("ib-memlock.txt", "ulimit -l"),

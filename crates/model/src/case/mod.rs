@@ -191,6 +191,11 @@ impl CaseName {
         self.starts_with("burn:")
     }
 
+    /// Whether a burn-in that skipped it has proved nothing of that GPU.
+    pub fn is_vital_to_burn_in(&self) -> bool {
+        self.is_burn() || self.starts_with("hardware:")
+    }
+
     /// Whether it is the same burn, for at least as long.
     pub(crate) fn outlasts(&self, other: &Self) -> bool {
         let burn = |name: &Self| match name.is_burn().then(|| name.case())?? {

@@ -82,7 +82,7 @@ fn a_refusal_lists_the_columns_found_and_those_missing() {
         ),
         (refusal(THEIRS, "node=cabinet", all, None), "node is given more than once"),
         (refusal(THEIRS, "seconds=size;seconds=size", all, None), "takes one --column"),
-        (refusal("ms,MS\n1,2", "seconds=ms", all, None), "two columns \"MS\""),
+        (refusal("ms,MS\n1,2", "seconds=ms", all, Some(Unit::Ms)), "two columns \"MS\""),
         (error("1,2,3\n4,5,6\n"), "it has no header"),
     ] {
         assert!(message.contains(expected), "{message}");
@@ -100,6 +100,24 @@ fn a_row_with_neither_a_measurement_nor_a_status_is_no_pass_and_undoes_none() {
     assert!(statuses.eq([Status::Skipped, Status::Pass, Status::Pass, Status::Skipped]));
     assert_eq!(rows("@,x,,\n@,x,1,"), rows("@,x,1,"));
     assert_eq!(updated(&rows("@,x,1,")[0], rows("@,x,,").remove(0)), None);
+}
+
+#[test]
+fn words_in_place_of_a_version_or_a_unit_in_a_name_are_not_taken_at_face_value() {
+    let table = |version| {
+        format!(
+            "time,node,case,status,latency_ms,version.driver\n1780000000,n,a,pass,2,{version}\n"
+        )
+    };
+    assert!(run_of(&read(table("Unknown"))[0]).versions.is_empty());
+    for message in [
+        "Failed to initialize NVML: Driver/library version mismatch",
+        "sh: nvidia-smi: command not found",
+    ] {
+        assert!(error(table(message)).contains("error message"), "{message}");
+    }
+    let refusal = read_with(table("570"), &mapped("seconds=latency_ms", "", "", None)).unwrap_err();
+    assert!(refusal.to_string().contains("--unit ms"), "{refusal}");
 }
 
 #[test]

@@ -199,6 +199,17 @@ fn tests_after_or_beside_one_another_stay_apart() {
 }
 
 #[test]
+fn a_host_that_fails_before_its_header_is_not_the_host_before_it() {
+    let records = imported(&format!(
+        "{TEXT}gpu2: Test CUDA failure common.cu:892 'system not yet initialized'\n"
+    ));
+    let has_failed =
+        |it: &Record| run_of(it).results.iter().any(|it| it.outcome.failure().is_some());
+    let failed = Vec::from_iter(records.iter().filter(|it| has_failed(it)).map(|it| &*it.node));
+    assert_eq!((failed, records.len()), (vec!["gpu2"], 2));
+}
+
+#[test]
 fn many_hosts_get_a_short_name_that_is_their_own() {
     let node = |hosts: &mut dyn Iterator<Item = u32>| {
         let ranks = hosts

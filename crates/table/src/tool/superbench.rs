@@ -263,6 +263,9 @@ impl<'a> Metric<'a> {
             }
             // Small messages move too little to show in two decimals. Their times say it all.
             (Meaning::Rate, Some(0.0)) if self.family().ends_with("ccl-bw") => return None,
+            (Meaning::Rate, Some(0.0)) => {
+                row.verdict = fail(Class::Unknown, "measured a rate of 0")
+            }
             (Meaning::Time(unit), Some(time)) => row.seconds = Some(unit.to_seconds(time)),
             (_, rate) => row.throughput = rate,
         }

@@ -81,7 +81,7 @@ pub(in crate::web::page) fn results(points: &[Point], events: &[Event]) -> Marku
             }
             div.legend {
                 span { svg.key { path.median.own d="M2 7h32" {} } "Each GPU" }
-                @if !peers.is_empty() { span { svg.key { path.median.control d="M2 7h32" {} } "Peers on the same versions" } }
+                @if !peers.is_empty() { span { svg.key { path.median.control d="M2 7h32" {} } "Its peers" } }
                 @if !failed.is_empty() { span { svg.key { circle.marker.affected cx="18" cy="7" r="3.5" {} } "Failed" } }
                 @if upgrades.len() > LABELS { span.soft { "Upright lines are upgrades." } } @else {
                     @for (at, upgrade) in upgrades.iter().enumerate() { span { b { (at + 1) } (upgrade.message) } }

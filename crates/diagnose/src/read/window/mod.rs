@@ -32,16 +32,19 @@ static ESCAPE: LazyLock<Regex> =
 /// A notebook or a rich traceback lists the source around a frame, messages that were never
 /// raised included, and a `grep` command names what it may not have found.
 static LISTING: LazyLock<Regex> =
-    LazyLock::new(|| ascii_regex(r"^\d{1,5}(   | \xe2\x94\x82)|(^|[|$#] *)[ez]?grep "));
+    LazyLock::new(|| ascii_regex(r"^\d{1,5}(   | \xe2\x94\x82)|(^|[|$#+] *)[ez]?grep "));
 
 /// What comes before an error that is only spoken of, and after the name of one that did not happen.
 static SUPPOSED: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(
-        r"(?i)\b(if you (ever |still )?(see|get|hit|encounter|run into|receive)|to (avoid|prevent)|in case of|there (is|are|was|were) no|(saw|shows?|see|had) no|never (see|saw)|without any) [^:.;,]{0,40}$",
+        r"(?i)\b(if you (ever |still )?(see|get|hit|encounter|run into|receive)|to (avoid|prevent)|in case of|there (is|are|was|were) no|(saw|shows?|see|had) no|never (see|saw)|without any) [^:.;,]{0,40}$|\bno \x22[^\x22]*$|(\.{3,}|=) *\[[\x27\x22][^\]]*$",
     )
 });
-static NEGATED: LazyLock<Regex> =
-    LazyLock::new(|| ascii_regex(r#"(?i)^\w*["']? *([:=]|\.{3,})? *(0|false|none|null),? *$"#));
+static NEGATED: LazyLock<Regex> = LazyLock::new(|| {
+    ascii_regex(
+        r#"(?i)^\w*( errors?| events?| count)?["']? *([:=]|\.{3,})? *(0|false|none|null),? *$"#,
+    )
+});
 
 pub(crate) fn ascii_regex(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is a valid constant")

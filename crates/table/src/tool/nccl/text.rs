@@ -138,7 +138,7 @@ impl Log {
         } else if let Some(found) = FAILURE.captures(report) {
             let prefix =
                 row.map_or(&report[..found.get_match().start()], |row| &own[..row.start()]);
-            self.note_failure(prefix.trim_end_matches([' ', '.']), &found, line);
+            self.note_failure(prefix.trim_end_matches([' ', '.']), &found, line, parsed);
         } else if let Some(found) = DEATH.captures(text) {
             let class = if found.get(1).is_some() { Class::Hang } else { Class::Crash };
             // Which of several it was is not known.
@@ -258,9 +258,13 @@ impl Log {
     }
 
     /// Any rank may report a failure, under a label of its own.
-    fn note_failure(&mut self, prefix: &str, found: &Captures<'_>, line: u64) {
+    fn note_failure(&mut self, prefix: &str, found: &Captures<'_>, line: u64, parsed: &mut Parsed) {
         let (host, own) = (&found[1], label(prefix));
         let class = if &found[3] == "timeout" { Class::Hang } else { Class::Crash };
+        // A test that ended well on other hosts is over, and this is the next.
+        self.close(parsed, |label, it| {
+            label == own && it.test.has_ended && !it.test.hosts.contains(host)
+        });
         let fits = |(label, open): &(&String, &Open)| {
             **label == own || open.test.hosts.contains(host) || open.test.ranks == 0
         };
