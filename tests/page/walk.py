@@ -78,6 +78,8 @@ def look(page: Page, picture: Path) -> None:
     for width in (360, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width, page.url
+        if width == 360:
+            page.screenshot(path=f"{picture}-phone.png", full_page=True)
     page.emulate_media(color_scheme="dark")
     page.screenshot(path=f"{picture}-dark.png", full_page=True)
     page.emulate_media(color_scheme="light")
