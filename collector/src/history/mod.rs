@@ -9,7 +9,7 @@ use gpuvitals_model::{
     history::{Event, History, HistoryQuery, Topic},
     text::few,
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
 pub(crate) use self::replay::Past;
@@ -83,6 +83,8 @@ impl Fleet {
             if let Some(since) =
                 rows.find(|row| row.node == node).map(|row| row.at).or(finding.since)
             {
+                // Its time is in whole seconds, and it follows the run that showed it.
+                let since = since.saturating_add(SignedDuration::from_millis(999)).unwrap_or(since);
                 add(since, Topic::Finding, format!("{id}, now {status}: {summary}"));
             }
             // Also one that has lapsed.

@@ -34,9 +34,14 @@ impl Fleet {
         }
         let version = env!("CARGO_PKG_VERSION");
         report.line(&format!("Written by gpuvitals {version} at {}.", minute(Timestamp::now())));
-        let mut defect = finding
-            .filter(|it| it.cause == Cause::Upgrade)
-            .and_then(|it| it.cases.first().cloned());
+        let of_the_node = snapshot
+            .analysis
+            .findings()
+            .iter()
+            .filter(|it| it.nodes.iter().any(|it| it == subject));
+        let mut upgrades =
+            finding.into_iter().chain(of_the_node).filter(|it| it.cause == Cause::Upgrade);
+        let mut defect = upgrades.find_map(|it| it.cases.first().cloned());
         for node in &nodes {
             let past = self.past(snapshot, node, &HistoryQuery::default())?;
             report.line(&format!("## {}", plain(node)));

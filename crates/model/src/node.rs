@@ -43,8 +43,9 @@ pub struct NodeStatus {
 impl NodeStatus {
     /// One of its reasons, after the GPU that it is about.
     pub fn explain(&self, reason: &Reason) -> String {
-        let gpu = reason.gpu.as_ref().map_or_else(String::new, |uuid| self.gpu_label(uuid) + ": ");
-        gpu + &reason.message
+        let Some(uuid) = &reason.gpu else { return reason.message.clone() };
+        let rest = reason.message.strip_prefix(&format!("{uuid} of {}: ", self.name));
+        format!("{}: {}", self.gpu_label(uuid), rest.unwrap_or(&reason.message))
     }
 
     /// The name of one of its GPUs.

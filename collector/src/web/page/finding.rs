@@ -2,7 +2,7 @@
 
 use gpuvitals_model::{
     finding::{CaseEffect, Cause, Evidence, Finding, NodeEvidence},
-    text::few,
+    text::{few, gpu_label},
 };
 use maud::{Markup, html};
 
@@ -44,7 +44,7 @@ pub(super) fn page(context: &PageContext<'_>, id: &str) -> PageResult {
                     }
                 }
             }
-            section.card { header { h2 { "Facts" } } (facts(finding)) }
+            section.card { header { h2 { "Facts" } } (facts(context, finding)) }
         }
         (cases(&evidence.cases))
         (nodes(finding, &evidence.nodes))
@@ -72,7 +72,16 @@ fn advice(context: &PageContext<'_>, finding: &Finding) -> Markup {
     }
 }
 
-fn facts(finding: &Finding) -> Markup {
+fn facts(context: &PageContext<'_>, finding: &Finding) -> Markup {
+    let state = finding.nodes.first().and_then(|node| context.snapshot.health_state(node));
+    let gpus = Vec::from_iter(finding.gpus.iter().map(|uuid| {
+        let (index, address) = state.map(|it| it.place_of(uuid)).unwrap_or_default();
+        if index.is_some() {
+            format!("{}, {uuid}", gpu_label(uuid, index, address.as_deref()))
+        } else {
+            uuid.clone()
+        }
+    }));
     let listed = |term, items: &[String]| html! { @if !items.is_empty() { (fact(term, few(items, NAMES))) } };
     let changes = html! {
         @for change in &finding.changes {
@@ -105,7 +114,7 @@ fn facts(finding: &Finding) -> Markup {
             @if let Some(since) = finding.since { (fact("Since", parts::minute(since))) }
             (fact("Affected", affected))
             @if finding.control_nodes > 0 { (fact("Controls", many(finding.control_nodes as usize, "node"))) }
-            (listed("GPU", &finding.gpus))
+            (listed("GPU", &gpus))
             (listed("Events", &finding.events))
             (listed("Models", &finding.gpu_models))
             (listed("Stacks", &finding.stacks))

@@ -57,13 +57,13 @@ pub(super) fn node(name: &str) -> Markup {
     html! { a.name href=(links::node(name)) { (name) } }
 }
 
-/// Sets what is between backticks as code.
+/// Sets what is between backticks as code. A full stop after that could end up alone on a line.
 pub(super) fn prose(text: &str) -> Markup {
     let is_paired = text.matches('`').count().is_multiple_of(2);
     html! {
         @if is_paired {
             @for (at, part) in text.split('`').enumerate() {
-                @if at % 2 == 1 { code.inline { (command(part)) } } @else { (part) }
+                @if at % 2 == 1 { code.inline { (command(part)) } } @else if part != "." { (part) }
             }
         } @else { (text) }
     }
