@@ -44,7 +44,7 @@ impl Mapping {
         }
         let seconds = self.columns.iter().find(|it| it.role == Role::Fixed(Column::Seconds));
         let words = seconds.iter().flat_map(|it| it.text.split(|c: char| !c.is_alphanumeric()));
-        match words.filter_map(|word| word.parse::<Unit>().ok()).last() {
+        match words.filter_map(|word| word.parse::<Unit>().ok()).next_back() {
             Some(unit) if unit != Unit::S && self.unit.is_none() => Err(format!(
                 "the name of the column for seconds says {unit}; give --unit {unit}, or --unit s"
             )),
