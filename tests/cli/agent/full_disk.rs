@@ -32,13 +32,13 @@ impl SmallDisk {
         wrapped(command, unshare)
     }
 
-    /// Gives the file that takes all the room.
+    /// The file that takes all the room.
+    fn filler(&self, user: Pid) -> PathBuf {
+        format!("/proc/{}/root{}/filler", user.as_raw_nonzero(), self.0.display()).into()
+    }
+
     fn fill(&self, user: Pid) -> PathBuf {
-        let path = PathBuf::from(format!(
-            "/proc/{}/root{}/filler",
-            user.as_raw_nonzero(),
-            self.0.display()
-        ));
+        let path = self.filler(user);
         let mut zeros = io::Read::take(io::repeat(0), 8 << 20);
         let filled = io::copy(&mut zeros, &mut File::create(&path).unwrap());
         assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
@@ -67,13 +67,16 @@ fn privileged_runs_wait_in_the_spool_while_the_collectors_disk_is_full() {
 fn privileged_an_agent_with_a_full_disk_says_so_and_delivers_from_memory() {
     let site = Site::new(1);
     let disk = SmallDisk::at(&site.path("state"));
-    let agent = Daemon::start(&mut disk.under(&site.agent("--worker-user root")));
+    // From the start, since a spool that need not grow goes on working.
+    let mut filling = Command::new("sh");
+    filling.args(["-c", r#"cat /dev/zero >"$0/filler"; exec "$@""#]).arg(&disk.0);
+    let agent =
+        Daemon::start(&mut disk.under(&wrapped(&site.agent("--worker-user root"), filling)));
     wait_until("a run", || site.server.runs() == 1);
-    let filler = disk.fill(agent.pid());
     assert_eq!(site.retest()["state"], "done");
     site.server.wait_for_reason("disk is full");
     assert_eq!(site.count("status", "pass"), 2);
 
-    fs::remove_file(filler).unwrap();
+    fs::remove_file(disk.filler(agent.pid())).unwrap();
     wait_until("the remark's end", || !site.server.node()["reasons"].to_string().contains("full"));
 }
