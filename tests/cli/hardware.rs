@@ -1,7 +1,7 @@
 //! The tests of SMs and of memory, and burn-in.
 
 use gpuvitals_standins::{
-    Effect::{ErraticValue, OtherBits, WrongValue},
+    Effect::{ErraticValue, OtherBits, Slower, WrongValue},
     Rig,
     script::Sensor,
 };
@@ -90,6 +90,16 @@ fn a_burn_in_reports_each_gpu_beside_its_siblings_and_what_went_wrong_meanwhile(
     assert_eq!([&load[0]["new_corrected_errors"], &load[1]["new_corrected_errors"]], [0, 3]);
     assert_eq!(load[0]["power_watts"], 71.5);
     assert_says(&checked.json["summary"], "Faulty");
+}
+
+#[test]
+fn a_gpu_that_cannot_keep_up_with_its_siblings_fails_a_burn_in() {
+    for (factor, code, last) in [(1.1, 0, "pass"), (1.5, 1, "hardware-fault")] {
+        let rig = small_node(3);
+        rig.inject(Slower(factor).on("gemm").gpu(2));
+        let checked = check(&rig, &["burn:type=f16,seconds=1"]).exits(code);
+        assert_eq!(checked.outcomes(), ["pass", "pass", last]);
+    }
 }
 
 #[test]

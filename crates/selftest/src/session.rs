@@ -112,6 +112,7 @@ fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
     for (gpu, device) in run.gpus.iter_mut().zip(&plan.devices) {
         gpu.shared |= control.was_interrupted(&device.selector);
     }
+    stragglers::fail_slow_burns(&mut run);
     run.problems.extend(stragglers::find(&run));
     run
 }
