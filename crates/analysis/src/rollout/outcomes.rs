@@ -63,6 +63,14 @@ impl<'a> Outcomes<'a> {
         let runs = if kind == Kind::WrongResult { self.latest[0] } else { self.any() };
         runs.last(1).is_full()
     }
+
+    /// Whether it fails on most GPUs, where `before` only a few were at fault.
+    fn has_spread_from(self, before: Self) -> bool {
+        self.trouble.zip(before.trouble).is_some_and(|(now, before)| {
+            !before.is_widespread()
+                && (now.failing - before.failed).is_most_of(now.tested - before.failed)
+        })
+    }
 }
 
 /// Whether a stay's last run of this check failed. None if it has not run it.
@@ -86,7 +94,9 @@ fn before<'a>(probe: &Probe, trial: &Trial<'a>) -> Option<Outcomes<'a>> {
 
 fn of_trial<'r, 'a>(probe: &Probe, kind: Kind, trial: &'r Trial<'a>) -> Option<Exposure<'r, 'a>> {
     let after = Outcomes::of(probe, trial.stay).filter(|_| trial.can_fail(&probe.check))?;
-    let before = match before(probe, trial) {
+    let before = before(probe, trial);
+    let has_spread = before.is_some_and(|it| it.already_had(kind) && after.has_spread_from(it));
+    let before = match before {
         // The controls' sweeps may not have reached the shape either.
         None if trial.baseline.is_some() && probe.sweep.is_some() => return None,
         None => None,
@@ -96,7 +106,7 @@ fn of_trial<'r, 'a>(probe: &Probe, kind: Kind, trial: &'r Trial<'a>) -> Option<E
                 .trouble
                 .is_some_and(|it| it.versions_in_doubt && it.runs as usize <= EARLY_RUNS);
             match before.already_had(kind) {
-                true if is_in_doubt || trial.inherits_failure(&probe.check) => {
+                true if is_in_doubt || has_spread || trial.inherits_failure(&probe.check) => {
                     Some(Count::default())
                 }
                 true => return None,
@@ -122,7 +132,9 @@ fn of_trial<'r, 'a>(probe: &Probe, kind: Kind, trial: &'r Trial<'a>) -> Option<E
         count,
         first: trouble.map_or(0, |it| it.first),
         since: trouble.map_or(0, |it| it.since),
-        is_widespread: trouble.is_some_and(Trouble::is_widespread) || probe.check.case().is_none(),
+        // The old fault hides whether it spread with the first run.
+        is_widespread: (trouble.is_some_and(Trouble::is_widespread) && !has_spread)
+            || probe.check.case().is_none(),
     })
 }
 

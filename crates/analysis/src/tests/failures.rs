@@ -40,6 +40,25 @@ fn the_count_of_upgraded_nodes_decides_between_upgrade_and_node() {
 }
 
 #[test]
+fn a_canary_s_one_bad_gpu_is_no_excuse_for_the_others() {
+    for class in [Class::Crash, Class::WrongResult] {
+        for (spreads, verdict) in [(true, Verdict::Stop), (false, Verdict::Go)] {
+            let mut lab = Lab::new(0, 30);
+            lab.roll_out(3);
+            let canaries = lab.scattered(0..3);
+            lab.effect(move |draft| {
+                let (is_canary, is_all) =
+                    (canaries.contains(&draft.node), spreads && upgraded(draft));
+                let failure = Failure::new(class, "it broke").into();
+                draft.end("a", &failure, |gpu| is_canary && (is_all || gpu == 0));
+            });
+            let answer = lab.analyse().gate(&GateQuery::new("driver", "580"));
+            assert_eq!(answer.verdict, verdict, "{answer:?}");
+        }
+    }
+}
+
+#[test]
 fn a_rare_model_that_breaks_is_not_lost_among_the_sound_nodes_of_a_large_rollout() {
     expect(400, &["confirmed upgrade failure [driver 570 to 580] [a]"], |lab| {
         (lab.gpus, lab.rounds) = (1, 11);
