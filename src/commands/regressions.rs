@@ -46,6 +46,8 @@ pub(super) struct Answer {
     pub(super) as_of: Timestamp,
     pub(super) findings: Vec<Finding>,
     pub(super) advisories: Vec<Advisory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 pub(crate) fn run(
@@ -59,6 +61,7 @@ pub(crate) fn run(
     output.print(&answer, |page| match &answer.findings[..] {
         [finding] if one => finding_pages::in_full(page, finding),
         findings => {
+            answer.warning.iter().for_each(|warning| page.line(warning));
             let listed =
                 Vec::from_iter(findings.iter().filter(|it| all || it.needs_attention()).cloned());
             finding_pages::list(page, &listed, &answer.advisories);
@@ -85,6 +88,7 @@ pub(super) async fn list(link: Link, filter: Filter) -> anyhow::Result<Answer> {
             .into_iter()
             .map(TryInto::try_into)
             .collect::<Result<_, _>>()?,
+        warning: answer.warning,
     })
 }
 
@@ -94,6 +98,7 @@ async fn get(link: Link, id: String) -> anyhow::Result<Answer> {
         as_of: required("time", answer.as_of)?.try_into()?,
         findings: vec![required("finding", answer.finding)?.try_into()?],
         advisories: Vec::new(),
+        warning: None,
     })
 }
 

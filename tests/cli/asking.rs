@@ -97,6 +97,20 @@ fn nodes_are_chosen_by_list_version_rack_and_difference() {
 }
 
 #[test]
+fn a_misspelt_filter_of_findings_does_not_pass_for_good_news() {
+    let (_folder, server) = fleet();
+    let warning = |filter| ask(&server, &format!("regressions {filter}"))["warning"].clone();
+    assert_eq!(warning("--component cudart --gpu-model h100"), Value::Null);
+    assert_says(&warning("--component cudrat"), "reports a component cudrat");
+    assert_says(&warning("--gpu-model H10"), "has a GPU model H10");
+    let said = "No node in the fleet reports a component cudrat.";
+    assert!(server.run("regressions --component cudrat").stdout.contains(said));
+    for path in ["/findings", "/api/v1/findings"] {
+        assert!(server.get(&format!("{path}?component=cudrat")).1.contains(said), "{path}");
+    }
+}
+
+#[test]
 fn history_tells_events_in_order_and_a_case_beside_its_peers() {
     let (_folder, server) = fleet();
     let events = &ask(&server, "history n02,n05 --since 2026-03-02")["events"];

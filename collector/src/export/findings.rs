@@ -73,7 +73,7 @@ fn describe_finding(finding: &Finding, is_muted: bool, set: &mut MetricSet) {
 fn subject(finding: &Finding) -> String {
     match finding.cause {
         Cause::Upgrade => finding.upgrade(),
-        Cause::Gpu => format!("{} of {}", finding.gpus.join(", "), finding.nodes.join(", ")),
+        Cause::Gpu => finding.subject().into(),
         Cause::Node => format!("node {}", finding.nodes.join(", ")),
         Cause::Rack => format!("rack {}", finding.racks.join(", ")),
         Cause::Unknown => "an unknown cause".into(),

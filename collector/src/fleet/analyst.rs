@@ -96,7 +96,13 @@ impl Fleet {
         self.agents.disown_future(clock);
         let contacts = self.agents.contacts();
         let contact = |node: &str| contacts.get(node).copied();
+        let gpu_label = |node: &str, uuid: &str| {
+            let place = self.replica.view().state(node).map(|it| it.health_state.place_of(uuid));
+            let (index, address) = place.unwrap_or_default();
+            gpuvitals_model::text::gpu_label(uuid, index, address.as_deref())
+        };
         let overlay = Overlay {
+            gpu_label: &gpu_label,
             now: clock,
             contact: &contact,
             retired: &retired,

@@ -7,7 +7,12 @@ use std::{
 };
 
 use gpuvitals_analysis::Analysis;
-use gpuvitals_model::{finding::Acknowledgement, health::Health, history::Outlier, node::Reason};
+use gpuvitals_model::{
+    finding::{Acknowledgement, Filter, model_matches},
+    health::Health,
+    history::Outlier,
+    node::Reason,
+};
 use jiff::Timestamp;
 
 use super::silences::Silences;
@@ -62,6 +67,22 @@ impl Snapshot {
     /// Whether the fleet is only imported history.
     pub(crate) fn is_history(&self) -> bool {
         self.history_ends.is_some()
+    }
+
+    /// A misspelt filter must not read as "nothing is wrong". It is no error, since a script may ask
+    /// about a model before the first one arrives.
+    pub(crate) fn unknown_in(&self, filter: &Filter) -> Option<String> {
+        let states = || self.health_states.values();
+        let is_run = |name: &str| {
+            states().flat_map(|it| it.running()).any(|(known, _)| known.eq_ignore_ascii_case(name))
+        };
+        let is_fitted =
+            |part: &str| states().flat_map(|it| it.models()).any(|it| model_matches(it, part));
+        let component = filter.component.iter().filter(|name| !is_run(name));
+        let model = filter.gpu_model.iter().filter(|part| !is_fitted(part));
+        (component.map(|name| format!("No node in the fleet reports a component {name:.100}.")))
+            .chain(model.map(|part| format!("No node in the fleet has a GPU model {part:.100}.")))
+            .next()
     }
 
     /// Each component that a node runs, with its version. One may come once for each stack.

@@ -42,6 +42,7 @@ impl FindingsService for Findings {
             Ok(ListFindingsResponse {
                 findings: snapshot.analysis.list(&filter).into_iter().map(Into::into).collect(),
                 advisories: advisories.cloned().map(Into::into).collect(),
+                warning: snapshot.unknown_in(&filter),
                 as_of: Some(snapshot.now().into()),
             })
         })

@@ -74,7 +74,11 @@ fn findings(_: &Fleet, snapshot: &Snapshot, query: &Query) -> Json {
     let (filter, analysis) = (query.finding_filter()?, &snapshot.analysis);
     let advisories = analysis.advisories().iter().filter(|it| filter.admits_advisory(it));
     let advisories = Vec::from_iter(advisories);
-    dated(snapshot, json!({ "findings": analysis.list(&filter), "advisories": advisories }))
+    let mut answer = json!({ "findings": analysis.list(&filter), "advisories": advisories });
+    if let Some(warning) = snapshot.unknown_in(&filter) {
+        answer["warning"] = warning.into();
+    }
+    dated(snapshot, answer)
 }
 
 fn finding(fleet: &Fleet, snapshot: &Snapshot, id: &str) -> Json {

@@ -34,6 +34,8 @@ pub struct Overlay<'a> {
     /// Nodes that an operator took out of the fleet. What they reported is still evidence.
     pub retired: &'a BTreeSet<String>,
     pub acknowledgements: &'a [Acknowledgement],
+    /// What to call a GPU, given its node and its UUID.
+    pub gpu_label: &'a dyn Fn(&str, &str) -> String,
 }
 
 /// One rollout, as far as it has been judged.
@@ -162,8 +164,7 @@ impl Analyzer {
                 .iter()
                 .flat_map(|it| &it.claims)
                 .filter(|it| it.culprit != Culprit::Unknown);
-            let found =
-                statuses_of(&Report::of(&self.history, blamed, overlay.acknowledgements).findings);
+            let found = statuses_of(&Report::of(&self.history, blamed, overlay).findings);
             if found == statuses {
                 break;
             }
@@ -184,11 +185,7 @@ impl Analyzer {
         let claims = Vec::from_iter(claims.filter_map(|claim| as_it_stands(claim, &self.history)));
         let claims = Vec::from_iter(claims.iter().map(|claim| &**claim));
         let (unexplained, advisories) = local::examine(&members, &claims, now);
-        let report = Report::of(
-            &self.history,
-            claims.into_iter().chain(&unexplained),
-            overlay.acknowledgements,
-        );
+        let report = Report::of(&self.history, claims.into_iter().chain(&unexplained), overlay);
         let versions = self.history.arrivals.keys().cloned().collect();
         Analysis::new(now, report, advisories, judgements, self.roster.snapshot(members), versions)
     }

@@ -86,6 +86,11 @@ impl Finding {
         Vec::from_iter(BTreeSet::from_iter(targets)).join(" with ")
     }
 
+    /// What its summary starts with, as in `GPU 3 (0000:3b:00.0) of gpu07`.
+    pub fn subject(&self) -> &str {
+        self.summary.split_once(": ").map_or(&self.summary, |(subject, _)| subject)
+    }
+
     /// Whether someone should be told of it.
     pub fn needs_attention(&self) -> bool {
         self.status != Standing::Recovered && self.acknowledged.is_none()

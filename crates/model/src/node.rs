@@ -44,7 +44,9 @@ impl NodeStatus {
     /// One of its reasons, after the GPU that it is about.
     pub fn explain(&self, reason: &Reason) -> String {
         let Some(uuid) = &reason.gpu else { return reason.message.clone() };
-        let rest = reason.message.strip_prefix(&format!("{uuid} of {}: ", self.name));
+        // A finding's summary starts with the GPU and its node.
+        let parts = reason.message.split_once(&format!(" of {}: ", self.name));
+        let rest = parts.filter(|_| reason.finding.is_some()).map(|(_, rest)| rest);
         format!("{}: {}", self.gpu_label(uuid), rest.unwrap_or(&reason.message))
     }
 

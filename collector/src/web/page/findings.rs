@@ -34,6 +34,7 @@ pub(super) fn page(context: &PageContext<'_>) -> PageResult {
         }
         section.card {
             h2.unseen { "The most pressing first" }
+            @if let Some(warning) = context.snapshot.unknown_in(&filter) { p.nothing { (warning) } }
             @for finding in paged.items { (entry(context, finding, simulated)) }
             @if findings.is_empty() {
                 p.nothing {
@@ -118,7 +119,7 @@ pub(super) fn title(finding: &Finding) -> String {
     };
     match finding.cause {
         Cause::Upgrade => format!("{harm} after {}", finding.upgrade()),
-        Cause::Gpu => format!("{harm} on a GPU of {}", few(&finding.nodes, 1)),
+        Cause::Gpu => format!("{harm} on {}", finding.subject()),
         Cause::Node => format!("{harm} on {}", few(&finding.nodes, 1)),
         Cause::Rack => format!("{harm} in rack {}", few(&finding.racks, 1)),
         Cause::Unknown => format!("{harm} on {} at once", many(finding.nodes.len(), "node")),

@@ -13,7 +13,7 @@ use std::{
     sync::OnceLock,
 };
 
-use gpuvitals_model::finding::{Acknowledgement, CaseEffect, Cause, Evidence, Finding, Standing};
+use gpuvitals_model::finding::{CaseEffect, Cause, Evidence, Finding, Standing};
 
 use self::ids::Suspects;
 pub(crate) use self::{
@@ -22,6 +22,7 @@ pub(crate) use self::{
     wording::list,
 };
 use crate::{
+    Overlay,
     clock::{tick, timestamp},
     history::{History, Stay, count_nodes, group_by, names},
     stats::percent,
@@ -41,7 +42,7 @@ impl Report {
     pub(crate) fn of<'c>(
         history: &History,
         claims: impl IntoIterator<Item = &'c Claim>,
-        acknowledgements: &[Acknowledgement],
+        overlay: Overlay<'_>,
     ) -> Self {
         let mut report = Self::default();
         let mut groups = group_by(claims, |claim| ids::of(claim.kind, &claim.culprit));
@@ -58,14 +59,14 @@ impl Report {
             });
             let mut rows = claims[0].rows.clone();
             rows.sort_by(|a, b| (a.role, &a.model, &a.node).cmp(&(b.role, &b.model, &b.node)));
-            report.findings.push(finding(history, id.clone(), claims, &rows));
+            report.findings.push(finding(history, id.clone(), claims, &rows, overlay));
             report.details.insert(id.clone(), (rows, suspects(history, claims)));
         }
         let urgency =
             |it: &Finding| (!it.needs_attention(), it.cause, it.kind, it.status, it.since);
         report.findings.sort_by_key(urgency);
 
-        let mut oldest_first = Vec::from_iter(acknowledgements);
+        let mut oldest_first = Vec::from_iter(overlay.acknowledgements);
         oldest_first.sort_by_key(|&it| (it.time, &it.finding, &it.note));
         let places = Vec::from_iter(oldest_first.iter().map(|it| report.place_of(&it.finding)));
         for (acknowledgement, place) in oldest_first.into_iter().zip(places) {
@@ -137,7 +138,13 @@ fn confirmation(history: &History, claims: &[&Claim]) -> Vec<String> {
 }
 
 /// `claims` are about one culprit and kind, the worst first.
-fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Finding {
+fn finding(
+    history: &History,
+    id: String,
+    claims: &[&Claim],
+    rows: &[Row],
+    overlay: Overlay<'_>,
+) -> Finding {
     let worst = claims[0];
     let mut seen = rustc_hash::FxHashSet::default();
     let affected = claims.iter().flat_map(|claim| stays(history, claim));
@@ -205,7 +212,7 @@ fn finding(history: &History, id: String, claims: &[&Claim], rows: &[Row]) -> Fi
         nodes,
         ..Finding::new(id, cause, worst.kind, status)
     };
-    finding.summary = wording::summary(&finding, worst) + &job_costs;
+    finding.summary = wording::summary(&finding, worst, overlay.gpu_label) + &job_costs;
     finding.advice = wording::advice(&finding, worst);
     finding
 }

@@ -33,7 +33,11 @@ fn origins(finding: &Finding) -> BTreeMap<(&str, &str), String> {
         .collect()
 }
 
-pub(super) fn summary(finding: &Finding, worst: &Claim) -> String {
+pub(super) fn summary(
+    finding: &Finding,
+    worst: &Claim,
+    gpu_label: &dyn Fn(&str, &str) -> String,
+) -> String {
     let cases = count(finding.cases.len(), "case");
     let size = finding.effect_pct.unwrap_or_default();
     let size = format!("{}{size:.1}%", if finding.cases.len() > 1 { "up to " } else { "" });
@@ -72,7 +76,7 @@ pub(super) fn summary(finding: &Finding, worst: &Claim) -> String {
             let upgraded = count(finding.upgraded_nodes as usize, "upgraded node");
             format!("{}: {harm}, on {} of {upgraded}", list(changes, "with"), finding.nodes.len())
         }
-        Culprit::Gpu { node, uuid } => format!("{uuid} of {node}: {harm}"),
+        Culprit::Gpu { node, uuid } => format!("{} of {node}: {harm}", gpu_label(node, uuid)),
         Culprit::Node(node) => format!("node {node}: {harm}"),
         Culprit::Rack(rack) => format!("rack {rack}: {harm}, on {nodes}"),
         Culprit::Unknown => format!("{nodes} at once: {harm}"),

@@ -57,7 +57,8 @@ impl Collector {
         }
         let contact = |name: &str| self.contacts.get(name).copied();
         let (retired, acknowledgements) = (&self.retired, &self.acknowledgements[..]);
-        let overlay = Overlay { now, contact: &contact, retired, acknowledgements };
+        let gpu_label = &|_: &str, uuid: &str| uuid.to_owned();
+        let overlay = Overlay { now, contact: &contact, retired, acknowledgements, gpu_label };
         for (name, pins) in self.analyzer.missing_pins() {
             let Some(node) = self.nodes.get_mut(&*name) else { continue };
             if node.summary.pin(&pins).is_err() {
