@@ -107,6 +107,9 @@ fn describe(page: &mut Page, gate: &Gate) {
 
 fn target(text: &str) -> Result<GateQuery, &'static str> {
     match text.split_once('=').map(|(component, version)| (component.trim(), version.trim())) {
+        Some((_, version)) if version.starts_with('=') => {
+            Err("use one =, as in cudnn=9.19; it stands for every 9.19.x")
+        }
         Some((component, version)) if !component.is_empty() && !version.is_empty() => {
             Ok(GateQuery::new(component, version))
         }

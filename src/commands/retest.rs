@@ -22,7 +22,7 @@ const FIRST_ANSWERS: Duration = Duration::from_secs(1);
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Exit codes with --wait: 0 all passed; 1 a node is faulty or computed wrong results; \
-    2 nobody could be asked; 3 a node has no verdict; 4 a stack is defective in the --suite or --case."
+    2 the collector could not be asked; 3 a node has no verdict; 4 a stack is defective in the --suite or --case."
 )]
 pub(crate) struct Args {
     /// Nodes or hostlists, as in gpu[04-07,12]
@@ -82,6 +82,12 @@ struct Answer {
     nodes: Vec<Node>,
 }
 
+impl Node {
+    fn standing(&self) -> Verdict {
+        self.verdict.unwrap_or(Verdict::NoVerdict)
+    }
+}
+
 impl From<RetestProgress> for Node {
     fn from(
         RetestProgress { node: name, finished, runs, obstacle, verdict, summary }: RetestProgress,
@@ -91,6 +97,9 @@ impl From<RetestProgress> for Node {
             (true, None) => State::Done,
             (true, Some(_)) => State::CouldNot,
         };
+        let unjudged =
+            "No verdict: its runs have no results, or the collector is too old to judge them";
+        let summary = summary.or_else(|| (state == State::Done).then(|| unjudged.into()));
         Self {
             name,
             state,
@@ -115,19 +124,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<Exit> {
     let answer =
         Answer { nodes: args.remote.call(async |link| ask(link, request, patience).await)? };
     args.output.print(&answer, |page| describe(page, &answer.nodes, args.runs))?;
-    let served =
-        |node: &Node| node.state == State::Done || (node.state == State::Running && !args.wait);
-    let all_served = !answer.nodes.is_empty() && answer.nodes.iter().all(served);
-    let any = |verdict| args.wait && answer.nodes.iter().any(|node| node.verdict == Some(verdict));
-    Ok(match () {
-        () if any(Verdict::Faulty) => Exit::Stop,
-        () if !all_served || any(Verdict::NoVerdict) => Exit::NoVerdict,
-        // In a node's own tests, a stack's defect is for the gate to judge.
-        () if any(Verdict::StackDefective) && (args.suite.is_some() || !args.cases.is_empty()) => {
-            Exit::StackDefective
-        }
-        () => Exit::Fine,
-    })
+    Ok(exit(&answer.nodes, &args))
 }
 
 fn request(args: &Args) -> anyhow::Result<RetestRequest> {
@@ -172,6 +169,22 @@ async fn ask(link: Link, request: RetestRequest, patience: Duration) -> anyhow::
     Ok(nodes.into_values().map(Node::from).collect())
 }
 
+fn exit(nodes: &[Node], args: &Args) -> Exit {
+    let served =
+        |node: &Node| node.state == State::Done || (node.state == State::Running && !args.wait);
+    let all_served = !nodes.is_empty() && nodes.iter().all(served);
+    let any = |verdict| args.wait && nodes.iter().any(|node| node.standing() == verdict);
+    match () {
+        () if any(Verdict::Faulty) => Exit::Stop,
+        () if !all_served || any(Verdict::NoVerdict) => Exit::NoVerdict,
+        // In a node's own tests, a stack's defect is for the gate to judge.
+        () if any(Verdict::StackDefective) && (args.suite.is_some() || !args.cases.is_empty()) => {
+            Exit::StackDefective
+        }
+        () => Exit::Fine,
+    }
+}
+
 fn describe(page: &mut Page, nodes: &[Node], runs: u32) {
     if nodes.is_empty() {
         return page.line("No agent has connected to this collector, so nothing was asked.");
@@ -191,7 +204,7 @@ fn describe(page: &mut Page, nodes: &[Node], runs: u32) {
     let mut finished = Vec::from_iter(
         nodes.iter().filter(|node| node.summary.is_some() || node.obstacle.is_some()),
     );
-    finished.sort_by_key(|node| node.verdict.unwrap_or(Verdict::NoVerdict));
+    finished.sort_by_key(|node| node.standing());
     if !finished.is_empty() {
         page.line("");
         let row = |node: &Node| {
@@ -200,5 +213,28 @@ fn describe(page: &mut Page, nodes: &[Node], runs: u32) {
             [node.name.clone(), node.runs.to_string(), words]
         };
         page.table(["NODE", "RUNS", "VERDICT"], finished.into_iter().map(row));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    #[test]
+    fn runs_that_nobody_judged_are_no_pass() {
+        let Flags { args } = Flags::parse_from(["retest", "n1", "--wait"]);
+        for (verdict, code) in [(None, Exit::NoVerdict), (Some("healthy".into()), Exit::Fine)] {
+            let progress =
+                RetestProgress { finished: true, runs: 1, verdict, ..Default::default() };
+            assert_eq!(exit(&[progress.into()], &args), code);
+        }
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// For how long, as in 4h or 3d
     #[arg(long = "for", value_name = "DURATION", value_parser = length, requires = "note")]
     length: Option<Duration>,
-    /// Why
+    /// Why. A new silence needs one
     #[arg(long, value_name = "TEXT", requires = "length")]
     note: Option<String>,
     /// End their silences now

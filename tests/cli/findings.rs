@@ -106,6 +106,7 @@ fn a_regression_stops_the_gate_until_it_is_acknowledged() {
     run(&["acknowledge", id, "--withdraw"]).succeeded();
     assert_eq!(gate(), 1);
 
+    assert!(run(&["gate", "driver==580"]).stderr.contains("use one ="));
     run(&["regressions", "nothing"]).assert_error("there is no finding \"nothing\"");
     run(&["acknowledge", id, "--note", " "]).assert_error("the note must say why");
     let unseen = run(&["gate", "driver=590", "--wait", "10ms"]);
