@@ -42,11 +42,9 @@ fn is_recent(analysis: &Analysis, time: Tick) -> bool {
 
 /// Whether its unit has taken the version within a day.
 fn has_just_taken(analysis: &Analysis, stay: Stay<'_>, rollout: &Evidence) -> bool {
-    let epochs =
-        stay.unit.epochs.iter().rev().take_while(|epoch| epoch.versions.holds(&rollout.target));
-    epochs
-        .last()
-        .is_some_and(|first| first.start >= rollout.started && is_recent(analysis, first.start))
+    stay.unit
+        .took(&rollout.target)
+        .is_some_and(|time| time >= rollout.started && is_recent(analysis, time))
 }
 
 /// The first few upgraded units that can be tested, as far as their windows have room for more runs.

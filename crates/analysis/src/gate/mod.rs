@@ -2,6 +2,8 @@
 
 mod model;
 mod population;
+mod stacks;
+mod unexplained;
 mod waves;
 
 use std::collections::BTreeSet;
@@ -72,6 +74,8 @@ pub(crate) fn answer(
     let mut awaited = Vec::new();
     for rollout in rollouts.into_iter().filter(|rollout| !any_running || is_running(rollout)) {
         judge(analysis, rollout, query, &mut gate);
+        awaited.extend(unexplained::concentrated(analysis, rollout, query));
+        awaited.extend(stacks::stopped(&analysis.fleet, rollout, query));
         if query.nodes.is_empty() {
             let (reasons, not_covered) =
                 waves::unnamed(&analysis.fleet, rollout, query, analysis.now);

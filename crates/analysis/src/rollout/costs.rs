@@ -9,7 +9,7 @@ use super::{
     events::{self, Exposure, Rules, Runs},
     evidence::Bound,
     harm::{Assessment, Harm, Strength},
-    incidence::{Onset, Subject, Test, troubled_racks},
+    incidence::{Onset, Subject, Test, troubled_racks, upper_rate},
     samples::{Difference, Sample, Samples, Spikes, Window, estimate},
     shift,
     wave::Peers,
@@ -71,7 +71,9 @@ pub(super) fn assess<'r, 'a>(
         (general, particular) => general.or(particular),
     };
     if harm.as_ref().is_none_or(|harm| harm.strength < Strength::Suspected) {
-        harm = Harm::strongest([harm, spikes(group, sampled, false), spikes(group, sampled, true)]);
+        let [of_nodes, of_gpus] =
+            [false, true].map(|of_one_gpu| spikes(group, sampled, of_one_gpu));
+        harm = Harm::strongest([harm, of_nodes, of_gpus, only_run(group, metric, &trials)]);
     }
     if let Some(harm) = &mut harm {
         let is_mixed = |it: &&Sample<'_, '_>| group.waves[it.wave.0].peers == Some(Peers::Mixed);
@@ -92,6 +94,11 @@ pub(super) fn assess<'r, 'a>(
     (Assessment { harm, exposed, change: bound.as_ref().map(|bound| bound.now) }, bound)
 }
 
+/// How much worse one node must be for that to be clear.
+fn threshold(metric: Metric, change: Difference) -> f32 {
+    metric.limit().max(metric.margin() + 5.0 * change.error.hypot(change.shared.unwrap_or(0.0)))
+}
+
 /// Nodes on which some GPU is clearly worse, over two runs or more.
 fn lasting<'r, 'a>(
     group: &Group<'_, 'r, 'a>,
@@ -100,9 +107,7 @@ fn lasting<'r, 'a>(
 ) -> Option<Harm<'r, 'a>> {
     let worst = |it: &Sample<'_, '_>| {
         let now = it.now().or(it.get(Window::Early))?;
-        let threshold =
-            metric.limit().max(metric.margin() + 5.0 * now.error.hypot(now.shared.unwrap_or(0.0)));
-        (it.runs >= 2 && now.value + it.lag > threshold)
+        (it.runs >= 2 && now.value + it.lag > threshold(metric, now))
             .then_some(Difference { value: now.value + it.lag, ..now })
     };
     trials.iter().find_map(|it| worst(it))?;
@@ -139,6 +144,40 @@ fn lasting<'r, 'a>(
         .with_departed_controls(group.rules().has_departed_controls);
     let harm = test.apply(&subjects, ["turned slower", "take more memory"][metric as usize])?;
     Some(Harm { effect: estimate(trials.iter().filter_map(|it| worst(it))), ..harm })
+}
+
+/// Nodes that were clearly worse in their only run on the version. One run accuses nobody, since a
+/// node can be slow just after its upgrade, but it calls for another.
+fn only_run<'r, 'a>(
+    group: &Group<'_, 'r, 'a>,
+    metric: Metric,
+    trials: &[&Sample<'r, 'a>],
+) -> Option<Harm<'r, 'a>> {
+    let excess = |it: &Sample<'_, '_>| {
+        it.get(Window::Early).filter(|&change| change.value > threshold(metric, change))
+    };
+    let has_run_again = |it: &Sample<'_, '_>| {
+        it.stay.later().any(|later| later.runs > 0 && later.versions.holds(group.rollout.target))
+    };
+    let once =
+        trials.iter().filter(|it| it.stay.runs == 1 && !it.is_unpaired && !has_run_again(it));
+    once.clone().find_map(|it| excess(it))?;
+    let before = trials.iter().map(|it| it.spikes[0].before);
+    let (events, runs) = before.fold((0, 0), |sum, it| (sum.0 + it.events, sum.1 + it.runs));
+    let subjects = Vec::from_iter(once.clone().map(|it| Subject {
+        stay: it.stay,
+        trial: it.trial,
+        harm: excess(it).map(|_| Onset { at: it.stay.start, is_early: true, is_outright: false }),
+        chance: upper_rate(events, runs) + 0.5 / (runs + 1) as f64,
+        has_past: true,
+        is_controlled: false,
+        recovers_below: f32::MAX,
+    }));
+    let hypotheses = group.rollout.hypotheses;
+    let test = Test::intermittent(hypotheses, 0.0, hypotheses).for_doubt_only();
+    let mut harm = test.apply(&subjects, "were far worse in their only run on it")?;
+    harm.notes.push("Another run of these nodes on it will settle that.".into());
+    Some(Harm { effect: estimate(once.filter_map(|it| excess(it))), ..harm })
 }
 
 /// Nodes on which single runs stand far above the others more often than they used to.

@@ -93,8 +93,12 @@ pub(super) fn waves<'a>(
         let mut wave = Wave::new(cohort, start, DAY / 4, stays.into_iter().map(trial).collect());
         let sample = wave.sample(peers, CONTROLS);
         sample.iter().for_each(|&stay| reader.read(stay));
-        let control =
-            |stay: Stay<'a>| Control { stay, start: None, ends: vec![Some(&stay.epoch().cut)] };
+        let control = |stay: Stay<'a>| Control {
+            stay,
+            start: None,
+            before_gap: None,
+            ends: vec![Some(&stay.epoch().cut)],
+        };
         (wave.controls, wave.ends) = (sample.into_iter().map(control).collect(), vec![end]);
         wave.peers = Some(match (is_mixed, is_concurrent) {
             (true, _) => Peers::Mixed,

@@ -310,7 +310,8 @@ impl Sampler<'_> {
                 after,
             });
         };
-        let before = self.side(start, column).filter(|side| side.windows.runs > 0)?;
+        let timed = |cut| self.side(cut, column).filter(|side| side.windows.runs > 0);
+        let before = timed(start)?;
         let early = before.windows.early()?;
         let since = end.map_or(0, |end| end.runs_before.saturating_sub(start.runs_before) as usize);
         let own = self
@@ -318,7 +319,7 @@ impl Sampler<'_> {
             .filter(|_| before.windows.runs as usize >= EARLY_RUNS);
         Some(Sides {
             column,
-            before: Some(before),
+            before: control.before_gap.and_then(timed).or(Some(before)),
             also_before: None,
             first: own.and_then(|it| it.windows.early()),
             early: Some(early),

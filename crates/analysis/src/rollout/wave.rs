@@ -11,6 +11,7 @@ use super::{reader::Reader, trial::Trial};
 use crate::{
     clock::{HOUR, Tick},
     history::{LOOKBACK, Stay, StayId, UnitId},
+    stats::middle,
     summary::{Cohort, Cut},
     version::{Name, Version},
 };
@@ -55,6 +56,8 @@ pub(super) struct Control<'a> {
     pub stay: Stay<'a>,
     /// None for a peer.
     pub start: Option<&'a Cut>,
+    /// From when the wave's nodes last ran, if that was long before its start.
+    pub before_gap: Option<&'a Cut>,
     /// For each of the wave's ends that it lasted until.
     pub ends: Vec<Option<&'a Cut>>,
 }
@@ -100,20 +103,28 @@ impl<'a> Wave<'a> {
         near.into_iter().chain(others).take(size).collect()
     }
 
-    fn find_controls(&mut self, reader: &Reader<'a>, target: &Version, size: usize) {
+    /// `gap` is when the wave's nodes stopped running, if they did.
+    fn find_controls(
+        &mut self,
+        reader: &Reader<'a>,
+        target: &Version,
+        size: usize,
+        gap: Option<Tick>,
+    ) {
         let has_open = self.find_ends();
         let start = self.start;
         let is_eligible = |stay: &Stay<'_>| stay.start < start && !stay.versions.holds(target);
         let eligible =
             Vec::from_iter(reader.history.stays(self.cohort, start..=start).filter(is_eligible));
         let sample = self.sample(eligible, size).into_iter();
-        self.controls = sample.filter_map(|stay| self.control(reader, stay, has_open)).collect();
+        self.controls =
+            sample.filter_map(|stay| self.control(reader, stay, has_open, gap)).collect();
         // Every stack of a node shares its driver.
         if self.controls.len() < LEAST_CONTROLS && !component::is_node_wide(&target.component) {
             for at in 0..self.trials.len().min(MOST_WITNESSES) {
                 let witness = beside(self.trials[at].stay, start).find(is_eligible);
                 self.trials[at].witness =
-                    witness.and_then(|it| self.control(reader, it, has_open)).map(Box::new);
+                    witness.and_then(|it| self.control(reader, it, has_open, gap)).map(Box::new);
             }
         }
     }
@@ -141,8 +152,15 @@ impl<'a> Wave<'a> {
         has_open
     }
 
-    fn control(&self, reader: &Reader<'a>, stay: Stay<'a>, has_open: bool) -> Option<Control<'a>> {
+    fn control(
+        &self,
+        reader: &Reader<'a>,
+        stay: Stay<'a>,
+        has_open: bool,
+        gap: Option<Tick>,
+    ) -> Option<Control<'a>> {
         let start = reader.pin(stay, self.start);
+        let before_gap = gap.filter(|&gap| stay.start < gap).and_then(|gap| reader.pin(stay, gap));
         let ends = self.ends.iter().enumerate().map(|(at, &end)| {
             // While trials go on, a pin at their last run would move with each one.
             let slack = if has_open && at + 1 == self.ends.len() { 3 * self.pause } else { 0 };
@@ -153,7 +171,7 @@ impl<'a> Wave<'a> {
             (end.saturating_sub(stay.end) <= 2 * self.pause).then(|| &stay.epoch().cut)
         });
         let ends = ends.collect();
-        Some(Control { stay, start: Some(start?), ends })
+        Some(Control { stay, start: Some(start?), before_gap, ends })
     }
 }
 
@@ -197,12 +215,17 @@ pub(super) fn waves<'a>(
             steps.split_at(steps.partition_point(|it| it.start - first.start <= pause / 2));
         // Controls run at other minutes of the same round.
         let start = first.start - ((first.start - previous.end) / 2).min(3 * HOUR);
+        // The hall may have changed while they were drained or busy.
+        let gap = middle(members.iter().map(|it| it.at(it.index() - 1).end))
+            .filter(|&end| start.saturating_sub(end) > 2 * pause)
+            .map(|end| end + (pause / 2).min(3 * HOUR));
         let mut wave =
             Wave::new(cohort, start, pause, members.iter().copied().filter_map(trial).collect());
         wave.find_controls(
             reader,
             target,
             if waves.len() < LARGE_WAVES { CONTROLS } else { LATE_CONTROLS },
+            gap,
         );
         waves.push(wave);
         steps = others;

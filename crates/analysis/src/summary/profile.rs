@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     clock::{NEVER, Tick, tick},
-    version::Name,
+    version::{Name, Version},
 };
 
 #[derive(Clone, Debug)]
@@ -223,6 +223,12 @@ impl Unit {
 
     pub(crate) fn latest(&self) -> &Epoch {
         &self.epochs[self.epochs.len() - 1]
+    }
+
+    /// Since when it has had this version. None if it does not have it now.
+    pub(crate) fn took(&self, version: &Version) -> Option<Tick> {
+        let epochs = self.epochs.iter().rev().take_while(|epoch| epoch.versions.holds(version));
+        epochs.last().map(|first| first.start)
     }
 
     /// Whether it stands for GPUs, and is not only the problems of a node that could name none.

@@ -75,7 +75,12 @@ impl Windows {
             .for_each(|(pair, jump)| *jump = (pair[1] - pair[0]).abs());
         let jump = median(&jumps[..latest.len().saturating_sub(1)]).unwrap_or(0.0);
 
-        let counted = if latest.len() < EARLY_RUNS { &[] } else { settled(before) };
+        // A node can be slow in its first run after an upgrade, and never again.
+        let counted = match settled(before) {
+            _ if latest.len() < EARLY_RUNS => &[],
+            runs if runs.len() == before.len() => &runs[1..],
+            runs => runs,
+        };
         let highest = &mut scratch[..counted.len()];
         highest.copy_from_slice(counted);
         sort_few(highest);

@@ -4,6 +4,7 @@ mod changes;
 mod collector;
 mod failures;
 mod field;
+mod gaps;
 mod gate;
 mod lab;
 mod local;
