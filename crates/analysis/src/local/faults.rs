@@ -130,11 +130,22 @@ impl<'a> Ailment<'a> {
             && gpus.slots().all(|slot| !self.unit.current.uuids[slot].is_empty())
     }
 
+    /// Whether these GPUs fail often, in this case or in one case after another.
+    fn keeps_returning_on(&self, gpus: GpuSet) -> bool {
+        let cut = &self.unit.stay.epoch().cut;
+        let passing_again = cut.failures.iter().filter(|it| {
+            it.trouble
+                .as_ref()
+                .is_some_and(|it| it.failing.is_empty() && !(it.failed & gpus).is_empty())
+        });
+        cut.failures(self.column).is_some_and(|it| keeps_returning(it.latest[1]))
+            || keeps_returning(passing_again.fold(0, |runs, it| runs | it.latest[1]))
+    }
+
     /// How it stands on these GPUs, on which it has failed, and why.
     fn standing(&self, gpus: GpuSet) -> (Standing, &'static str) {
-        let (Self { unit, column, trouble }, fitted) = (*self, self.fitted());
+        let (Self { unit, trouble, .. }, fitted) = (*self, self.fitted());
         let is_burned_in = self.burn_ins(gpus & fitted).min().is_some_and(|it| it > trouble.last);
-        let runs = unit.stay.cut.failures(column).map_or(0, |it| it.latest[1]);
         let is_repeated = trouble.runs > 1 || trouble.since < trouble.first;
         match () {
             // The next one may have another length, and so another name.
@@ -160,7 +171,7 @@ impl<'a> Ailment<'a> {
                 Standing::Suspected,
                 "It passes again, but a GPU that is right most of the time can still spoil jobs.",
             ),
-            () if keeps_returning(runs) => {
+            () if self.keeps_returning_on(gpus) => {
                 (Standing::Suspected, "It passes again, but keeps coming back.")
             }
             () => (Standing::Recovered, "It passes again."),

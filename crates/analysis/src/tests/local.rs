@@ -177,3 +177,18 @@ fn slower_hosts_and_another_kind_of_machine_are_no_outliers() {
         });
     });
 }
+
+#[test]
+fn a_gpu_that_crashes_in_one_case_after_another_has_not_recovered() {
+    for (every, standing) in [(3, "suspected"), (7, "recovered")] {
+        expect(10, &[&format!("{standing} gpu failure [] [a, b]")], |lab| {
+            lab.effect(move |draft| {
+                let is_struck = draft.node == 3 && draft.round % every == 2;
+                let case = ["a", "b"][draft.round / every % 2];
+                draft.end(case, &Failure::new(Class::Crash, "it broke").into(), |gpu| {
+                    is_struck && gpu == 0
+                });
+            });
+        });
+    }
+}
