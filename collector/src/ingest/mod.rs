@@ -33,9 +33,8 @@ pub(crate) use writer::{WriteError, Writer};
 
 use crate::{Fleet, FleetError, security::Caller, store::FleetKind};
 
-/// Records that all agents together are invited to have in flight, though each may have one. Many
-/// more than the writer's queue holds would only wait in memory.
-const SHARED_WINDOW: usize = 256;
+/// Records that all agents together are invited to have in flight.
+const SHARED_WINDOW: usize = 4096;
 const LARGEST_WINDOW: usize = 32;
 
 #[derive(Clone)]
