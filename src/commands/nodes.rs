@@ -96,7 +96,7 @@ pub(crate) fn run(
         ask(
             link,
             ListNodesRequest {
-                with_gpus: format != Format::Hostlist,
+                with_gpus: format == Format::Json,
                 worst,
                 filter: filter.map(Into::into),
             },

@@ -24,7 +24,7 @@ impl Fleet {
         })
     }
 
-    /// The same without their GPUs, which takes half the time.
+    /// The same with GPUs only where a reason names one, which takes half the time.
     pub(crate) fn nodes_in_brief(&self, snapshot: &Snapshot) -> impl Iterator<Item = NodeStatus> {
         snapshot
             .health_states
@@ -50,9 +50,7 @@ impl Fleet {
         let (worst, others) = ranked.split_at(wanted.min(ranked.len()));
         let others =
             others.chunk_by(|a, b| a.0 == b.0).map(|alike| (alike[0].0, alike.len() as u32));
-        let worst = worst
-            .iter()
-            .map(|(_, name, state)| state.with_gpus(self.status(snapshot, name, state)));
+        let worst = worst.iter().map(|(_, name, state)| self.status(snapshot, name, state));
         (worst.collect(), others.collect())
     }
 
@@ -99,7 +97,7 @@ impl Fleet {
         let contact = self.agents.contact(name);
         let now = if contact.is_some() { Timestamp::now() } else { snapshot.now() };
         let silence = snapshot.silences.of(name);
-        NodeStatus {
+        let status = NodeStatus {
             silenced_until: silence.and_then(|it| it.until),
             silence_note: silence.map(|it| format!("{} ({})", it.note, it.author)),
             ..snapshot.context.assess(
@@ -109,7 +107,10 @@ impl Fleet {
                 contact,
                 now,
             )
-        }
+        };
+        // To tell of a GPU takes its index and address.
+        let names_a_gpu = status.reasons.iter().any(|reason| reason.gpu.is_some());
+        if names_a_gpu { health_state.with_gpus(status) } else { status }
     }
 
     /// Worst first. A model or case that matches nothing is an error, and not a fleet without laggards.
