@@ -2,7 +2,10 @@
 
 use std::{
     io::{self, IsTerminal},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -12,6 +15,12 @@ use gpuvitals_model::{Case, Suite, SuiteFile};
 use gpuvitals_node::{health, host::Host, inventory::Node};
 use gpuvitals_selftest::{Control, Deadlines, Plan, SiteTest, Target};
 use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    flag,
+    iterator::Signals,
+    low_level::emulate_default_handler,
+};
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::{
@@ -144,8 +153,11 @@ impl TestArgs {
 }
 
 /// Shows on standard error how far `work` has come: a bar on a terminal, else a line now and then.
+/// Ctrl-C and TERM stop the work before they end us, so that it leaves no processes or files behind.
 pub(crate) fn with_progress<T>(work: impl FnOnce(&Control) -> T) -> T {
     const LINE_EVERY: Duration = Duration::from_secs(10);
+    const TIME_TO_STOP: Duration = Duration::from_secs(2);
+    let mut signals = Signals::new([SIGINT, SIGTERM]).ok();
     let (control, (finished, finishing)) = (Control::default(), mpsc::channel::<()>());
     let followed = control.clone();
     let follower = thread::spawn(move || {
@@ -153,7 +165,14 @@ pub(crate) fn with_progress<T>(work: impl FnOnce(&Control) -> T) -> T {
         let bar = ProgressBar::no_length()
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         let mut last_line = Instant::now();
-        while finishing.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
+        let mut signal = || signals.as_mut()?.pending().next();
+        let interrupt = loop {
+            let is_over = finishing.recv_timeout(Duration::from_millis(100))
+                != Err(RecvTimeoutError::Timeout);
+            match signal() {
+                None if !is_over => {}
+                signal => break signal,
+            }
             let (done, total) = followed.progress();
             bar.set_length(total);
             bar.set_position(done);
@@ -161,11 +180,19 @@ pub(crate) fn with_progress<T>(work: impl FnOnce(&Control) -> T) -> T {
                 eprintln!("testing: {}%", 100 * done / total.max(1));
                 last_line = Instant::now();
             }
-        }
+        };
         bar.finish_and_clear();
+        if let Some(signal) = interrupt {
+            followed.stop("interrupted");
+            finishing.recv_timeout(TIME_TO_STOP).ok();
+            emulate_default_handler(signal).ok();
+        }
     });
     let outcome = work(&control);
     drop(finished);
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, Arc::new(true.into())).ok();
+    }
     let _ = follower.join();
     outcome
 }

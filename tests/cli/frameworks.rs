@@ -6,6 +6,7 @@ use gpuvitals_standins::Rig;
 
 use crate::support::{
     checked::{Checked, GEMM, assert_says, check_with, command, node},
+    daemon::{Daemon, wait_until},
     server::Ran,
 };
 
@@ -91,6 +92,32 @@ fn a_venv_whose_python_is_gone_is_defective() {
         check_with(&rig, &["--stack", &stack], &[IMPORT]).exits(4).outcomes(),
         ["library-missing"]
     );
+}
+
+#[test]
+fn a_framework_whose_python_cannot_be_run_is_no_verdict() {
+    let rig = node(2);
+    let stack = venv(&rig, "train", "2.11.0", SOUND);
+    let python = rig.path().join("train/bin/python3");
+    fs::remove_file(&python).and_then(|()| fs::write(python, "")).unwrap();
+    let checked = check_with(&rig, &["--stack", &stack], &[GEMM, IMPORT]).exits(3);
+    assert_says(&checked.json["summary"], "Permission denied");
+    check_with(&rig, &["--stack", &stack], &[GEMM]).exits(0);
+}
+
+#[test]
+fn an_interrupted_check_leaves_no_folder_behind() {
+    use std::os::unix::process::ExitStatusExt;
+    let rig = node(1);
+    let told = rig.path().join("contexts/folder");
+    let source = format!("import os, time; os.symlink(os.getcwd(), {told:?}); time.sleep(600)");
+    let stack = venv(&rig, "train", "2.11.0", &source);
+    let checking = Daemon::start(&mut command(&rig, &["check", "--stack", &stack], &[IMPORT]));
+    wait_until("the import", || told.is_symlink());
+    let folder = fs::read_link(&told).unwrap();
+    assert!(folder.exists());
+    assert_eq!(checking.stop(rustix::process::Signal::INT).signal(), Some(2));
+    assert!(!folder.exists());
 }
 
 #[test]

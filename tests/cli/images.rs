@@ -79,13 +79,15 @@ fn a_hung_launcher_ends_with_a_check_that_is_killed() {
 fn a_launcher_that_fails_or_hangs_is_no_verdict_and_leaves_nothing_running() {
     let rig = Rig::new(1);
     let pid_file = rig.path().join("contexts/helper");
-    for (rest, said) in
-        [("echo no image >&2; exit 255", "code 255: no image"), ("sleep 600", "silent for 2 s")]
-    {
+    for (helper, rest, said) in [
+        ("sleep", "echo no image >&2; exit 255", "code 255: no image"),
+        ("sleep", "sleep 600", "silent for 2 s"),
+        ("setsid sleep", "sleep 600", "silent for 2 s"),
+    ] {
         let stack = launcher(
             &rig,
             "train",
-            &format!("sleep 600 & echo $! > {}; {rest}", pid_file.display()),
+            &format!("{helper} 600 & echo $! > {}; {rest}", pid_file.display()),
         );
         let checked =
             check_with(&rig, &["--stack", &stack, "--load-timeout", "2s"], &[GEMM]).exits(3);

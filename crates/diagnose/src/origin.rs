@@ -31,7 +31,9 @@ const HOSTS: &[&str] = &[
     r"pid=\d+, ip=HOST[,)]",        // Ray
     r"(?:PID \d+ on node|Local host:|Pid +\d+ on) +HOST(?:\s|$)", // mpirun, nccl-tests
     r"^HOST(?:: Test (?:NCCL|CUDA) failure| pid \d+: Test failure)",
-    r"^(?:([a-z][a-z\d-]*\d)|(\d+\.\d+\.\d+\.\d+)): ", // pdsh
+    // pdsh, also behind a time stamp.
+    r"^(?:\[?[\d/-]{10}[T ]\d\d:\d\d:\d\d\S* )?(?:([a-z][a-z\d-]*\d)|(\d+\.\d+\.\d+\.\d+)): ",
+    r"^(?:\[?[\d/-]{10}[T ]\d\d:\d\d:\d\d\S* )?\[([a-z][a-z\d-]*\d)\] ",
 ];
 static HOST: LazyLock<Regex> = LazyLock::new(|| {
     let forms = HOSTS.join("|").replace("HOSTS", r"([A-Za-z\d][\w.,\[\]-]{0,999})");
@@ -40,7 +42,7 @@ static HOST: LazyLock<Regex> = LazyLock::new(|| {
 /// Programs, devices and numbers that stand where a host could.
 static NO_HOST: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(
-        r"^(localhost(\..*)?|127\..*|0\.0\.0\.0|\d+|(python|pip|rank|eth|ib|bond|cuda|sm|sha|nvme\d+n|nvme|nvidia|nvidia-nvswitch)-?\d+|.*\.(py|cc|cpp|cu|c|h|go))$",
+        r"^(localhost(\..*)?|127\..*|0\.0\.0\.0|\d+|(python|pip|rank|default|eth|ib|bond|cuda|sm|sha|nvme\d+n|nvme|nvidia|nvidia-nvswitch)-?\d+|.*\.(py|cc|cpp|cu|c|h|go))$",
     )
 });
 
@@ -159,6 +161,9 @@ mod tests {
             "(Worker pid=12, ip=gpu-07) x",
             "mpirun noticed that process rank 3 with PID 0 on node gpu-07 exited on signal 9",
             "gpu-07: x",
+            "2026-01-05 10:00:00 gpu-07: x",
+            "[2026-01-05T10:00:00Z] [gpu-07] x",
+            "[gpu-07] x",
             "python3: gpu-07:1:2 [0] NCCL WARN x",
         ] {
             assert_eq!(host_in(line.as_bytes()).as_deref(), Some("gpu-07"), "{line}");
@@ -168,6 +173,8 @@ mod tests {
             "nvidia-nvswitch0: SXid (PCI:0000:3b:00.0): 20034",
             "[launch.py:321] x",
             "[10:00:00] x",
+            "[rank3] x",
+            "[default0] x",
             "at 10:00:00 [3] x",
             "localhost:1:2 [0] NCCL INFO x",
             "RuntimeError: x",

@@ -9,6 +9,7 @@ mod parent;
 mod registry;
 pub mod shell;
 mod stat;
+mod tree;
 
 use std::{
     ffi::{OsStr, OsString},

@@ -8,9 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
-use super::Role;
+use super::{Role, tree};
 
 /// Tearing down a large CUDA context takes seconds. Longer than this means stuck in the driver.
 pub const TIME_TO_DIE: Duration = Duration::from_secs(10);
@@ -86,10 +86,7 @@ impl Process {
 
     pub(super) fn kill(&self) {
         self.killed_at.get_or_init(Instant::now);
-        let mut handle = self.handle();
-        self.kill_group(&handle);
-        // It fails only for a process that has gone already.
-        handle.kill().ok();
+        self.kill_tree(&self.handle());
     }
 
     pub(super) fn status(&self) -> Option<ExitStatus> {
@@ -98,7 +95,7 @@ impl Process {
             let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
             // The waits fail when SIGCHLD is ignored and the kernel has reaped the child for us.
             if let Ok(exit) = waitid(WaitId::Pid(Pid::from_child(&handle)), peek) {
-                exit.map(|_| self.kill_group(&handle))?;
+                exit.map(|_| self.kill_tree(&handle))?;
             }
         }
         Some(*self.ended.get_or_init(|| handle.wait().unwrap_or_default()))
@@ -106,9 +103,9 @@ impl Process {
 
     /// Frameworks start compilers, and launchers helpers. Once the child is reaped, its id may be
     /// another's.
-    fn kill_group(&self, handle: &process::Child) {
+    fn kill_tree(&self, handle: &process::Child) {
         if self.ended.get().is_none() {
-            kill_process_group(Pid::from_child(handle), Signal::KILL).ok();
+            tree::kill(Pid::from_child(handle));
         }
     }
 

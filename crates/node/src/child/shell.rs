@@ -10,9 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, test_kill_process_group};
 
-use super::{Launch, Stat, TIME_TO_DIE};
+use super::{Launch, Stat, TIME_TO_DIE, tree};
 
 const MOST_OUTPUT: u64 = 4 << 20;
 const LAST_WORDS: usize = 400;
@@ -118,12 +118,12 @@ impl Running {
 impl Drop for Group {
     fn drop(&mut self) {
         let mut members = std::mem::take(&mut self.0);
-        let Some(group) = members.first().map(Pid::from_child) else { return };
-        kill_process_group(group, Signal::KILL).ok();
+        // The keeper's group goes last, or the command's children could no longer be found.
+        let killed = Vec::from_iter(members.iter().rev().map(Pid::from_child).flat_map(tree::kill));
         let start = Instant::now();
         while start.elapsed() < TIME_TO_DIE {
             members.retain_mut(|member| matches!(member.try_wait(), Ok(None)));
-            if members.is_empty() && !has_survivors(group) {
+            if members.is_empty() && !killed.iter().copied().any(has_survivors) {
                 return;
             }
             thread::sleep(POLL);
@@ -191,6 +191,18 @@ mod tests {
         assert!(has_survivors(group));
         running.finish(PATIENCE, || Some("a pause".into())).unwrap_err();
         assert!(!has_survivors(group) && !fs::exists(format!("/proc/{pid}")).unwrap());
+    }
+
+    #[test]
+    fn what_has_left_the_group_is_stopped_too() {
+        for wrapper in ["exec timeout 600", "timeout 600", "setsid", "setsid timeout 600"] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let script = format!("echo $$ > {}; exec sleep 600", file.path().display());
+            let running = start(&format!("{wrapper} sh -c '{script}'; true"));
+            let pid = || fs::read_to_string(&file).ok()?.strip_suffix('\n')?.parse().ok();
+            running.finish(PATIENCE, || pid().map(|_| "a job".into())).unwrap_err();
+            assert!(Stat::of(pid().unwrap()).is_none_or(|it| it.has_ended), "{wrapper}");
+        }
     }
 
     #[test]

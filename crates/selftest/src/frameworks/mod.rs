@@ -1,6 +1,6 @@
 //! Workers that are the stack's own Python. Their programs are beside this file.
 
-use std::{os::unix::fs::chown, process::Command};
+use std::{io, os::unix::fs::chown, process::Command};
 
 use gpuvitals_model::{CaseName, CaseResult, Class, Failure, Measure, Outcome, case::Library};
 use gpuvitals_node::{
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::{
     classify,
     protocol::{Reply, Request},
-    supervisor::cannot_start,
+    supervisor::NoWorker,
 };
 
 /// What such a worker answers to every request.
@@ -63,17 +63,18 @@ pub(crate) fn start(
     stack: &Stack,
     framework: Library,
     mut launch: Launch,
-) -> Result<(Child<Request, Reply>, Option<TempDir>), Outcome> {
-    let python =
-        stack.python_with(framework.components()[0]).map_err(|why| Outcome::Skipped(why.into()))?;
+) -> Result<(Child<Request, Reply>, Option<TempDir>), NoWorker> {
+    let python = stack
+        .python_with(framework.components()[0])
+        .map_err(|why| NoWorker::Stack(Outcome::Skipped(why.into())))?;
     if python.program.try_exists().is_ok_and(|exists| !exists) {
         let message =
             format!("{} is a link to a Python that does not exist", python.program.display());
-        return Err(Failure::new(Class::LibraryMissing, message).into());
+        return Err(NoWorker::Stack(Failure::new(Class::LibraryMissing, message).into()));
     }
-    let folder = TempDir::with_prefix("gpuvitals-").map_err(cannot_start)?;
+    let folder = TempDir::with_prefix("gpuvitals-")?;
     if let Some(account) = launch.run_as {
-        chown(&folder, Some(account.uid), Some(account.gid)).map_err(cannot_start)?;
+        chown(&folder, Some(account.uid), Some(account.gid))?;
     }
     let folders = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"];
     launch.env.extend(python.environment);
@@ -86,8 +87,7 @@ pub(crate) fn start(
     let mut command = Command::new(python.program);
     // Python looks for modules in the working folder, and must write nothing into the stack.
     command.args(["-B", "-c", include_str!("worker.py"), cases]).current_dir(&folder);
-    Ok((
-        Child::spawn_program(command, Role::SelfTest, &launch).map_err(cannot_start)?,
-        Some(folder),
-    ))
+    let child = Child::spawn_program(command, Role::SelfTest, &launch)
+        .map_err(|error| io::Error::other(format!("{}: {error}", python.program.display())))?;
+    Ok((child, Some(folder)))
 }

@@ -55,12 +55,12 @@ impl Worker {
         }
     }
 
-    /// The folder, if any, must last as long as the process. The error is its cases' outcome.
+    /// The folder, if any, must last as long as the process.
     pub(super) fn start(
         self,
         stack: &Stack,
         mut launch: Launch,
-    ) -> Result<(Child<Request, Reply>, Option<TempDir>), Outcome> {
+    ) -> Result<(Child<Request, Reply>, Option<TempDir>), NoWorker> {
         let mut set = |name: &str, value: &str| launch.env.push((name.into(), value.into()));
         match self {
             Self::Libraries | Self::Driver => {}
@@ -75,10 +75,30 @@ impl Worker {
                 own_host.inspect(|rank| set("NCCL_HOSTID", &format!("rank{rank}")));
             }
         }
-        Ok((Child::spawn(Role::SelfTest, &launch).map_err(cannot_start)?, None))
+        Ok((Child::spawn(Role::SelfTest, &launch)?, None))
     }
 }
 
-pub(crate) fn cannot_start(error: io::Error) -> Outcome {
-    Outcome::Skipped(format!("a worker cannot be started: {error}").into())
+pub(crate) enum NoWorker {
+    /// For a reason of the stack's, which is the outcome of the worker's cases.
+    Stack(Outcome),
+    /// For a reason of the host's, so that nothing is known of the stack.
+    Host(io::Error),
+}
+
+impl NoWorker {
+    pub(super) fn outcome(&self) -> Outcome {
+        match self {
+            Self::Stack(outcome) => outcome.clone(),
+            Self::Host(error) => {
+                Outcome::Skipped(format!("a worker cannot be started: {error}").into())
+            }
+        }
+    }
+}
+
+impl From<io::Error> for NoWorker {
+    fn from(error: io::Error) -> Self {
+        Self::Host(error)
+    }
 }

@@ -17,13 +17,14 @@ use gpuvitals_node::{
 };
 use tempfile::TempDir;
 
-pub(crate) use self::kind::{Worker, cannot_start};
+pub(crate) use self::kind::{NoWorker, Worker};
 
 use crate::{
     control::Control,
     deadline::NoReply,
     plan::Plan,
     protocol::{Mode, Reply, Request, Snapshot, Task},
+    untested,
 };
 
 /// Every hang costs a whole deadline, so testing stops after this many.
@@ -40,7 +41,7 @@ pub(crate) struct Supervisor<'a> {
     folder: Option<TempDir>,
     /// The outcome for the cases of each library that does not load.
     unloadable: BTreeMap<Library, Outcome>,
-    unstartable: Option<Outcome>,
+    unstartable: Option<NoWorker>,
     snapshot: Snapshot,
     /// Why nothing more will be run.
     halted: Option<String>,
@@ -64,6 +65,7 @@ impl Report {
     pub(crate) fn absorb(&mut self, other: Self) {
         self.results.extend(other.results);
         self.problems.extend(other.problems);
+        self.problems.dedup();
         self.snapshot.absorb(other.snapshot);
         self.has_inventory |= other.has_inventory;
         self.slow_files |= other.slow_files;
@@ -169,9 +171,16 @@ impl<'a> Supervisor<'a> {
             self.snapshot.absorb(snapshot);
         }
         self.stop_worker();
-        let Self { snapshot, slow_files, kind, .. } = self;
+        let Self { snapshot, slow_files, kind, stack, unstartable, .. } = self;
+        let problems = match unstartable {
+            Some(NoWorker::Host(error)) => vec![untested(
+                format!("a worker of stack {} cannot be started: {error}", stack.name()),
+                "The worker user must be able to run the stack's Python, and to write in TMPDIR.",
+            )],
+            _ => Vec::new(),
+        };
         let has_inventory = kind == Worker::Libraries && !snapshot.mapped.is_empty();
-        Report { snapshot, has_inventory, slow_files, ..Report::default() }
+        Report { snapshot, has_inventory, slow_files, problems, results: Vec::new() }
     }
 
     pub(crate) fn killer(&self) -> Option<Killer> {
@@ -223,7 +232,7 @@ impl<'a> Supervisor<'a> {
     fn ask_of(&mut self, library: Option<Library>, request: &Request) -> Result<Reply, Outcome> {
         self.load();
         let obstacle = self.reason_to_halt().map(|reason| Outcome::Skipped(reason.into()));
-        let obstacle = obstacle.or_else(|| self.unstartable.clone());
+        let obstacle = obstacle.or_else(|| self.unstartable.as_ref().map(NoWorker::outcome));
         let mut needed = self.kind.libraries().into_iter().take(1).chain(library);
         let obstacle = obstacle.or_else(|| needed.find_map(|it| self.unloadable.get(&it).cloned()));
         obstacle.map_or_else(|| self.ask(request), Err)
@@ -304,7 +313,7 @@ impl<'a> Supervisor<'a> {
                 self.control.register(worker.pid(), self.gpus.clone(), worker.killer());
                 (self.worker, self.folder) = (Some(worker), folder);
             }
-            Err(outcome) => self.unstartable = Some(outcome),
+            Err(why) => self.unstartable = Some(why),
         }
     }
 
