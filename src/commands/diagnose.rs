@@ -73,13 +73,20 @@ async fn consult(link: Link, diagnosis: &mut Diagnosis) -> anyhow::Result<()> {
         (nodes::list(link.clone(), false).await?.nodes, TimeZone::system(), Timestamp::now());
     let (mut nodes, mut events) = (Vec::new(), Vec::new());
     for query in diagnosis.question(&Vec::from_iter(fleet.iter().map(|it| &*it.name)), &zone, now) {
-        let history = history::get(link.clone(), query).await?.history;
+        let history = match history::get(link.clone(), query).await {
+            Err(error)
+                if error
+                    .downcast_ref::<tonic::Status>()
+                    .is_some_and(|it| it.code() == tonic::Code::NotFound) =>
+            {
+                continue;
+            }
+            answer => answer?.history,
+        };
         nodes.extend(history.nodes);
         events.extend(history.events);
     }
-    if !nodes.is_empty() {
-        diagnosis.weigh_nodes(nodes, events, &zone, now);
-    }
+    diagnosis.weigh_nodes(nodes, events, &zone, now);
     Ok(())
 }
 

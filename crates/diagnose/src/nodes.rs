@@ -13,6 +13,8 @@ use super::{Cause, Confidence, Diagnosis};
 
 /// NCCL's watchdog lets ten minutes pass before it reports a rank that has died.
 const BEFORE: SignedDuration = SignedDuration::from_mins(12);
+/// Many jobs set it to thirty.
+const BEFORE_A_HANG: SignedDuration = SignedDuration::from_mins(32);
 /// Clocks differ, and an agent takes a moment to notice.
 const AFTER: SignedDuration = SignedDuration::from_mins(2);
 /// Wide enough for a log of any time zone.
@@ -31,13 +33,8 @@ pub struct NodeNews {
 
 impl Diagnosis {
     /// What to ask of a fleet with these nodes. A log may have a host's domain where the fleet has
-    /// none, or the other way round.
-    pub fn question(
-        &mut self,
-        fleet: &[&str],
-        zone: &TimeZone,
-        now: Timestamp,
-    ) -> Vec<HistoryQuery> {
+    /// none, or the other way round. Other hosts are asked about too, since they may have left the fleet.
+    pub fn question(&self, fleet: &[&str], zone: &TimeZone, now: Timestamp) -> Vec<HistoryQuery> {
         let is_within = |short: &str, long: &str| {
             long.split_once('.').is_some_and(|(first, _)| first.eq_ignore_ascii_case(short))
         };
@@ -50,16 +47,11 @@ impl Diagnosis {
         };
         let hosts =
             self.facts.hosts.iter().flat_map(|list| hostlist::expand(list).unwrap_or_default());
-        let mut nodes = Vec::from_iter(hosts.take(MOST_NODES).filter_map(|host| find(&host)));
+        let mut nodes =
+            Vec::from_iter(hosts.take(MOST_NODES).map(|host| find(&host).unwrap_or(host)));
         nodes.sort();
         nodes.dedup();
-        match (&self.facts.hosts[..], &nodes[..]) {
-            ([], _) => {
-                self.note("The input names no host, so no node's history was looked at.".into())
-            }
-            (hosts, []) => self.note(format!("The fleet has no node named {}.", few(hosts, 3))),
-            _ => {}
-        }
+
         let time = self.moments(zone, now).first().copied();
         let since = time.map_or(now.checked_sub(WITHOUT_A_TIME), |it| it.checked_sub(AROUND)).ok();
         let until = time.and_then(|it| it.checked_add(AROUND).ok());
@@ -74,9 +66,17 @@ impl Diagnosis {
         zone: &TimeZone,
         now: Timestamp,
     ) {
+        if nodes.is_empty() {
+            return self.note(match &self.facts.hosts[..] {
+                [] => "The input names no host, so no node's history was looked at.".into(),
+                hosts => format!("The fleet has no node named {}.", few(hosts, 3)),
+            });
+        }
         let moments = self.moments(zone, now);
+        let has_waited = matches!(self.causes[0].class, Class::Hang | Class::PeerFailed);
+        let before = if has_waited { BEFORE_A_HANG } else { BEFORE };
         let is_near = |event: &Event| {
-            moments.iter().any(|it| (-AFTER..=BEFORE).contains(&it.duration_since(event.time)))
+            moments.iter().any(|it| (-AFTER..=before).contains(&it.duration_since(event.time)))
         };
         let stood_then = |event: &Event| {
             let health =
@@ -112,7 +112,9 @@ impl Diagnosis {
 
     fn blame(&mut self, first: &Event, faults: &[&Event], is_near: bool) {
         // A missing module, or running out of memory, is no less so for a fault on that node.
-        let (own, is_of_a_gpu) = (&self.causes[0], !self.facts.statuses.is_empty());
+        let own = &self.causes[0];
+        let is_of_a_gpu = !self.facts.statuses.is_empty()
+            || own.evidence.iter().any(|line| line.to_ascii_lowercase().contains("nccl"));
         let stands = match own.class {
             Class::PeerFailed => false,
             Class::AppBug | Class::Unknown => !is_of_a_gpu,

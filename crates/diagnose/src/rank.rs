@@ -129,10 +129,10 @@ fn by_wording(facts: &Facts, known: &[Candidate]) -> Vec<Candidate> {
     let mut readings: Vec<_> = facts.readings.iter().filter(may_explain).collect();
     readings.sort_by_key(|reading| reading.tone);
     let interpret = |reading: &Reading| {
-        let was_outlived = reading.tone != Tone::Error && last_step(facts) >= Some(reading.end);
+        let was_outlived = last_step(facts) >= Some(reading.end);
         let may_be = |class| match class {
             Class::Harmless => true,
-            Class::Unknown => !was_outlived,
+            Class::Unknown => !was_outlived || reading.tone == Tone::Error,
             _ => !was_outlived && (reading.tone == Tone::Error || led_to_the_end(reading, facts)),
         };
         let rules = reading.rules.iter().map(|&index| &TABLES.rules[index]);

@@ -63,6 +63,9 @@ pub(super) static TABLES: LazyLock<Tables> = LazyLock::new(|| {
 pub(super) struct Rule {
     #[serde(default)]
     pub(super) says: Vec<Phrase>,
+    /// Otherwise a line that is logged as information reports no error, whatever it says.
+    #[serde(default)]
+    pub(super) even_as_info: bool,
     #[serde(default)]
     pub(super) statuses: Vec<NamedStatus>,
     #[serde(default)]

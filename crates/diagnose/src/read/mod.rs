@@ -93,7 +93,13 @@ impl Scan {
             let stands = || span.len() >= DISTINCTIVE || window.is_whole_words(&span);
             let was_raised = || stands() && !window.is_only_named(&span);
             match cue {
-                Cue::Rule(index, _) if !self.facts.said.contains_key(&index) && was_raised() => {
+                Cue::Rule(index, _)
+                    if !self.facts.said.contains_key(&index)
+                        && was_raised()
+                        && (cue.is_harmless()
+                            || TABLES.rules[index].even_as_info
+                            || !window.is_remark(at)) =>
+                {
                     self.facts.said.insert(index, window.quote_error(at));
                 }
                 Cue::Mark(fact, _) if !self.facts.has(fact) && was_raised() => {
@@ -138,7 +144,7 @@ impl Scan {
             if statement.lines.start < due.start {
                 continue;
             }
-            if let Some((name, line)) = statement.lines.clone().find_map(|line| window.host(line)) {
+            for (name, line) in statement.lines.clone().filter_map(|line| window.host(line)) {
                 let is_on_error = statement.tone <= Tone::Failure;
                 self.facts.note_host(Host { name, line, is_on_error });
             }

@@ -75,10 +75,15 @@ impl Window {
             let around = (1..=MARGIN).flat_map(|by| [line.checked_sub(by), Some(line + by)]);
             [line].into_iter().chain(around.flatten()).filter(|&line| line < self.lines.len())
         };
+        // What follows an error is logged within moments, and what precedes it may be days old.
+        let later_first = (line..self.lines.len().min(line + MARGIN + 1)).chain(nearest());
         let time = |line| {
             let reach = self.prefix(line).len() + STAMP_REACH;
             LoggedTime::in_line(&self.opening(line), reach, self.lines[line].number)
         };
-        Origin { host: nearest().find_map(|line| self.host(line)), time: nearest().find_map(time) }
+        Origin {
+            host: nearest().find_map(|line| self.host(line)),
+            time: later_first.filter_map(time).next(),
+        }
     }
 }

@@ -91,6 +91,13 @@ impl Window {
         Statement { lines, tone, text: single_spaced(&FOLDERS.replace_all(&both, &b" "[..])) }
     }
 
+    /// Whether a letter's line is logged as information.
+    pub(in crate::read) fn is_remark(&self, letter: usize) -> bool {
+        let line = self.line_of(letter);
+        let text = self.line(line);
+        Tone::stated(&text[..text.len().min(MOST_BYTES)]).or(self.label(line)) == Some(Tone::Info)
+    }
+
     pub(in crate::read) fn is_in_report(&self, letter: usize) -> bool {
         REPORT.is_match(self.line(self.line_of(letter)))
     }
