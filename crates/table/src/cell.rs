@@ -46,7 +46,8 @@ pub(super) fn trimmed(cell: &str) -> &str {
 }
 
 fn means_nothing(text: &str) -> bool {
-    const WORDS: [&str; 8] = ["-", "na", "n/a", "#n/a", "[n/a]", "null", "none", "\\n"];
+    const WORDS: [&str; 10] =
+        ["-", "<na>", "[not supported]", "na", "n/a", "#n/a", "[n/a]", "null", "none", "\\n"];
     text.len() <= 5 && WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 

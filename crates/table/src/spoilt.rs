@@ -20,8 +20,9 @@ pub(super) fn version(component: &str, text: &str) -> Option<&'static str> {
     static NUMBER: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^[0-9]+([.,][0-9]+)?[eE][+-][0-9]+$"));
     // 570.172.08 with its full stops taken for marks between thousands.
-    static DRIVER: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^([0-9]{7,9}|[0-9]{1,2}([., ][0-9]{3}){2})([.,]0+)?$"));
+    static DRIVER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^([0-9]{7,9}|[0-9]{1,2}([., ][0-9]{3}){2}|[0-9]+(,[0-9]+){2})([.,]0+)?$")
+    });
     static DATE: LazyLock<Regex> = LazyLock::new(|| {
         let month = "(?i:jan|feb|m[aä]r|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])";
         pattern(&format!(

@@ -135,6 +135,7 @@ fn a_version_that_a_spreadsheet_spoilt_is_refused_unless_it_is_marked_as_text() 
         "5,70E+07",
         "57017208",
         "57.017.208",
+        "570,172,08",
         "10-Sep",
         "2/5/2001",
     ] {

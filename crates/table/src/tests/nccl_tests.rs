@@ -107,6 +107,8 @@ fn every_form_of_the_output_reads_the_same() {
             .replace("#       size", "NCCL version 2.28.7+cuda12.9\n#  size"),
         TEXT.replace("_perf", "_perf_mpi").replace("# Collective test starting:", "+ mpirun"),
         TEXT.replace("#wrong", "#wrong i_min i_max").replace("       0", " 0 1.5 2.5"),
+        TEXT.replace("H100", "H100#1650123"),
+        JSON.replace(r#"{"rank":0,"#, r#"{"pid":7,"hostname":"gpu10"},{"pid":7,"rank":1,"#),
         stamped.clone(),
     ];
     for log in logs {

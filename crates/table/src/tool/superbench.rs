@@ -186,10 +186,10 @@ impl<'a> Metric<'a> {
             | "nccl-bw"
             | "rccl-bw"
             | "ib-traffic"
-            | "nvbandwidth"
             | "gpcnet-network-test" => Unit::Us,
             "cpu-hpl" | "cpu-stream" | "gpu-stream" | "gpu-hpcg" => Unit::S,
-            "cpu-memory-bw-latency" | "disk-benchmark" => Unit::Ns,
+            // SuperBench's manual says microseconds for nvbandwidth, but passes its nanoseconds on.
+            "cpu-memory-bw-latency" | "disk-benchmark" | "nvbandwidth" => Unit::Ns,
             _ => Unit::Ms,
         };
         // What follows a colon is a pair of hosts, except in NCCL's traffic patterns.

@@ -44,6 +44,7 @@ struct Config {
 #[derive(Deserialize)]
 struct Device {
     hostname: String,
+    pid: Option<Scalar>,
     group: Option<Scalar>,
     device_info: Option<String>,
 }
@@ -148,23 +149,26 @@ impl Report {
             return Err(Error::File(format!("a report has over {MOST_ITEMS} ranks and timings")));
         }
         let factors = [whole(&nthreads), whole(&ngpus)].map(|factor| factor.unwrap_or(1));
+        // Some versions list each process once, and others each of its GPUs.
+        let mut processes = Vec::from_iter(devices.iter().map(|it| (&it.hostname, whole(&it.pid))));
+        processes.dedup_by(|a, b| a == b && a.1.is_some());
         let program = self.args.first().and_then(|path| path.rsplit(['/', '\\']).next());
         let mut test = Test {
             line: 1,
             program: program.map(clipped),
             time: self.start_time.unwrap_or_default(),
             nccl: whole(&self.nccl_version).and_then(version_of),
-            ranks: factors.into_iter().fold(devices.len() as u64, u64::saturating_mul),
+            ranks: factors.into_iter().fold(processes.len() as u64, u64::saturating_mul),
             graph_launches: whole(&graph).unwrap_or(0),
             has_ended: self.out_of_bounds.is_some(),
             ..Test::default()
         };
-        for Device { hostname, group, device_info } in devices {
+        for Device { hostname, group, device_info, .. } in devices {
             let host = cell::value(&hostname)
                 .ok_or_else(|| Error::File("a device has no hostname".into()))?;
             test.hosts.insert(clipped(&host));
             test.groups.extend(whole(&group));
-            test.gpu_models.extend(device_info.map(|model| model.trim().into()));
+            test.gpu_models.extend(device_info.map(|it| super::model(&it)));
         }
         for Row { size, data, redop, root, out_of_place, in_place } in self.results {
             for (half, is_in_place) in [(out_of_place, false), (in_place, true)] {

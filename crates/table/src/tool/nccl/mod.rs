@@ -191,3 +191,8 @@ impl Test {
         Vec::from_iter(keys.into_iter().flatten()).join(",")
     }
 }
+
+/// Some builds add `#` and the serial number, which would leave no GPU a peer.
+fn model(device: &str) -> String {
+    clipped(device.split('#').next().unwrap_or_default().trim())
+}

@@ -28,8 +28,9 @@ patterns! {
     MESSAGE = r"[A-Za-z][0-9A-Za-z_.-]*(?::[0-9]+:[0-9]+ \[-?[0-9]+\] |: Test )|NCCL version [0-9]|\[[0-9]{4}-[0-9-]+ [0-9:]+\] \S+:[0-9]+:[0-9]+ ";
     VERSION = r"NCCL version ([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})";
     FAILURE = r"([0-9A-Za-z_.-]+)(?: pid [0-9]+)?: (Test (?:\w+ )?(failure|timeout) .*)";
-    DEATH = r"srun: error: .*task|Segmentation fault|exited on signal|exited with non-zero status|(DUE TO TIME LIMIT)";
+    DEATH = r"srun: error: .*task|Segmentation fault|Bus error|\(core dumped\)|exited on signal|exited with non-zero status|(DUE TO TIME LIMIT)";
     PROGRAM = r"(?-u:\b)((?:all_reduce|all_gather|reduce_scatter|reduce|broadcast|alltoallv?|sendrecv|gather|scatter|hypercube)_perf)";
+    BUILD = r"\b(?:Linking|Compiling|nvcc) ";
     TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?";
     CLOCK = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ])?[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?|<std(?:out|err)>";
 }
@@ -145,7 +146,7 @@ impl Log {
             if let [open] = &mut self.running()[..] {
                 open.test.fail(class, &text[found.get_match().start()..]);
             }
-        } else if let Some(found) = PROGRAM.captures(text) {
+        } else if let Some(found) = PROGRAM.captures(text).filter(|_| !BUILD.is_match(text)) {
             self.next_program = Some(found[1].to_owned());
         }
         Ok(())
@@ -220,7 +221,7 @@ impl Log {
             (test.ranks, self.items) = (test.ranks + 1, self.items + 1);
             test.groups.extend(rank.get(2).and_then(|group| group.as_str().parse::<u64>().ok()));
             test.hosts.insert(clipped(&rank[3]));
-            test.gpu_models.insert(clipped(rank[4].trim()));
+            test.gpu_models.insert(super::model(&rank[4]));
         } else if comment.starts_with("size") {
             open.layout = Some(Layout::of(comment).ok_or("this header's columns are not known")?);
         } else if let Some(program) = after("starting:") {
