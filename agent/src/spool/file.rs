@@ -148,7 +148,7 @@ impl File {
     pub(super) fn record(&self, id: RecordId) -> Result<Option<Vec<u8>>> {
         let query = "SELECT checksum, record FROM records WHERE id = ?";
         let row = self.0.query_row(query, [id.0], |row| Ok(checked(row.get(0)?, row.get(1)?)));
-        Ok(row.optional()?.flatten())
+        row.optional()?.ok_or_else(|| Fault::Damaged("its index has lost a record".into()))
     }
 
     /// All of it or nothing, and on the disk when it returns.

@@ -91,8 +91,13 @@ impl Pages {
         let Some((header @ [TABLE_LEAF, ..], pointers)) = page.split_first_chunk::<8>() else {
             return Vec::new();
         };
-        let pointers = pointers.chunks_exact(2).take(number(&header[3..5]) as usize);
-        pointers.filter_map(|at| self.entry(page.get(number(at) as usize..)?)).collect()
+        let [cells, first_cell] = [&header[3..5], &header[5..7]].map(|it| number(it) as usize);
+        // Either figure may be what is damaged. A deleted cell lies before the first, or is overwritten.
+        let is_live = |&(nth, at): &(usize, usize)| {
+            nth < cells || (at >= first_cell && 8 + 2 * nth < first_cell)
+        };
+        let pointers = pointers.chunks_exact(2).map(|at| number(at) as usize).enumerate();
+        pointers.filter(is_live).filter_map(|(_, at)| self.entry(page.get(at..)?)).collect()
     }
 
     fn entry(&self, mut cell: &[u8]) -> Option<(u64, Entry)> {

@@ -228,6 +228,23 @@ fn a_changed_bit_in_a_record_is_noticed() {
     assert_eq!((offered(&mut spool), spool.counts().dropped), (runs[1..].to_vec(), 1));
 }
 
+#[test]
+fn a_changed_count_of_cells_or_a_changed_index_loses_no_record() {
+    let runs = runs(24);
+    let sound = fs::read(path(&holding(&runs))).unwrap();
+    let is_full_leaf = |page: &[u8]| page[0] == 0x0d && page[4] > 1;
+    let leaf = sound.chunks(4096).rposition(is_full_leaf).unwrap() * 4096;
+    let index =
+        sound.chunks(4096).position(|page| page[0] == 0x0a && page[4] == 24).unwrap() * 4096;
+    let id = index + memchr::memmem::find(&sound[index..], &runs[5].id.0).unwrap();
+    for (at, byte) in [(leaf + 4, 1), (id + 15, sound[id + 15] ^ 1)] {
+        let (folder, mut bytes) = (holding(&[]), sound.clone());
+        bytes[at] = byte;
+        fs::write(path(&folder), bytes).unwrap();
+        assert_eq!(offered(&mut open(&folder)), runs, "byte {at}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

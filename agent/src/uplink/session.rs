@@ -239,8 +239,9 @@ async fn beat(up: Upstream, period: Duration, outbox: &Outbox, line: Option<&Tes
         let heartbeat =
             Heartbeat { time, record_time, busy, spooled: counts.spooled, dropped: counts.dropped };
         send(&up, Up::Heartbeat(heartbeat));
+        // The tester has ended, but the agent's last report is still to be sent.
         if let Ok(Err(_)) = timeout(period, is_busy.changed()).await {
-            return;
+            sleep(period).await;
         }
     }
 }
