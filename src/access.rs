@@ -2,7 +2,7 @@
 //! its calls cross the network, and with `--db` the collector's own services answer them here.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::anyhow;
 use gpuvitals_client::{DEFAULT_ADDRESS, Token};
-use gpuvitals_collector::{Fleet, IfMissing};
+use gpuvitals_collector::{Fleet, FleetError, IfMissing};
 use gpuvitals_model::text::shell_word;
 use tonic::{
     Status,
@@ -98,9 +98,17 @@ impl Access {
         if_missing: IfMissing,
         calls: impl AsyncFnOnce(Link) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
+        self.call_on(|database| Fleet::open(database, if_missing), calls)
+    }
+
+    pub(crate) fn call_on<T>(
+        &self,
+        open: impl FnOnce(&Path) -> Result<Fleet, FleetError>,
+        calls: impl AsyncFnOnce(Link) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let Some(database) = &self.db else { return self.remote.call(calls) };
         anyhow::ensure!(given("--collector").is_none(), "give --db or --collector, not both");
-        let fleet = Arc::new(Fleet::open(database, if_missing)?);
+        let fleet = Arc::new(open(database)?);
         let answer = block_on(calls(Link::Local(gpuvitals_collector::services(&fleet))));
         reword(answer, |status| status.message().to_owned())
     }

@@ -49,7 +49,7 @@ pub(crate) struct CaseArgs {
     #[arg(long, value_name = "SUITE")]
     suite: Vec<SuiteName>,
 
-    /// Runs this in place of a built-in suite, as in gemm:m=64,n=8,k=4096,type=bf16
+    /// Runs this in place of quick, standard or deep, as in gemm:m=64,n=8,k=4096,type=bf16
     #[arg(long = "case", value_name = "CASE")]
     cases: Vec<String>,
 
@@ -113,17 +113,17 @@ impl CaseArgs {
         stacks: &[&str],
     ) -> anyhow::Result<(Vec<Case>, Vec<SuiteFile>)> {
         let burn_in = self.burn_in.cases(&self.suite)?;
+        let own = self.cases.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()?;
         let (mut cases, mut files) = (burn_in.unwrap_or_default(), Vec::new());
         for name in &self.suite {
             match name {
-                SuiteName::BuiltIn(Suite::BurnIn) => {}
+                SuiteName::BuiltIn(suite) if *suite == Suite::BurnIn || !own.is_empty() => {}
                 SuiteName::BuiltIn(suite) => cases.extend(suite.cases(self.seed)),
                 SuiteName::File(file) => files.push(file.read(stacks)?),
             }
         }
-        if !self.cases.is_empty() {
-            cases = self.cases.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
-        } else if cases.is_empty() && files.iter().all(|file| file.stack.is_some()) {
+        cases.extend(own);
+        if cases.is_empty() && files.iter().all(|file| file.stack.is_some()) {
             cases = default.cases(self.seed);
         }
         Ok((cases, files))

@@ -95,7 +95,7 @@ impl Collector {
             let access = AccessControl::new(&fleet, &security, &addresses)?;
             let member = Member::join(&fleet)?;
             if member.is_none() {
-                fleet.agents.excuse_downtime(Timestamp::now());
+                fleet.agents.excuse_downtime(fleet.contacts_saved()?, Timestamp::now());
             }
             Ok::<_, ServeError>((fleet, access, member))
         };

@@ -43,17 +43,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let comparison = with_progress(|control| compare([old, new], &plan, control));
     let (exit, verdict) = match &comparison {
         it if it.is_worse() => (Exit::Stop, format!("Stack {} is worse.", new.name())),
-        Comparison { compared: 0, .. } => {
-            (Exit::NoVerdict, "No verdict: nothing could be compared.".into())
-        }
-        Comparison { untested, .. } if !untested.is_empty() => {
-            let changes = Vec::from_iter(untested.iter().map(ToString::to_string)).join(", ");
-            (
-                Exit::NoVerdict,
-                format!(
-                    "No verdict: nothing is worse, but no case passed that runs these: {changes}."
-                ),
-            )
+        Comparison { inconclusive: Some(why), .. } => {
+            (Exit::NoVerdict, format!("No verdict: {why}."))
         }
         it => (
             Exit::Fine,

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use gpuvitals_collector::{SpillReader, SpillWriter};
+use gpuvitals_collector::{Fleet, SpillReader, SpillWriter};
 use gpuvitals_model::text::printable;
 use gpuvitals_proto::{
     limits, required,
@@ -45,7 +45,8 @@ pub(crate) fn run(Args { format, access }: Args) -> anyhow::Result<Exit> {
     let bar = if to_terminal { ProgressBar::hidden() } else { ProgressBar::no_length() };
     bar.set_style(ProgressStyle::with_template("fetching {pos} runs and events")?);
     let mut damaged = DamageCount::default();
-    let (columns, records) = access.call(async |link| fetch(link, &bar, &mut damaged).await)?;
+    let (columns, records) = access
+        .call_on(Fleet::open_to_export, async |link| fetch(link, &bar, &mut damaged).await)?;
 
     bar.set_style(ProgressStyle::with_template("writing {bar:40} {pos}/{len} runs and events")?);
     bar.set_length(records.records_left());

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    fs::{File, Permissions},
+    fs::{self, File, Permissions},
     io::{self, BufReader, Write},
     os::unix::{fs::PermissionsExt, process::ExitStatusExt},
     path::{Path, PathBuf},
@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use gpuvitals_model::SuiteFile;
 use gpuvitals_record::{LogFolder, Recording, Relay, Tally};
 use tempfile::NamedTempFile;
 
@@ -48,10 +49,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     // Finding out after the job would waste it.
     draft_for(&args.output)?;
+    let output = Output { path: &args.output, at_first: fs::read_to_string(&args.output).ok() };
     let [program, arguments @ ..] = &args.command[..] else {
-        return write(&args.output, read_logs(args)?).map(|()| Exit::Fine);
+        return output.write(read_logs(args)?).map(|()| Exit::Fine);
     };
-    let status = follow(Command::new(program).args(arguments), args)?;
+    let status = follow(Command::new(program).args(arguments), args, &output)?;
     if let Some(signal) = status.signal() {
         signal_hook::low_level::emulate_default_handler(signal).ok();
     }
@@ -83,7 +85,7 @@ fn read_logs(args: &Args) -> anyhow::Result<Tally> {
 }
 
 /// Once the job has started, nothing that goes wrong here may disturb it.
-fn follow(command: &mut Command, args: &Args) -> anyhow::Result<ExitStatus> {
+fn follow(command: &mut Command, args: &Args, output: &Output<'_>) -> anyhow::Result<ExitStatus> {
     let mut logs = LogFolder::create()
         .context("cannot keep the logs in TMPDIR, which must be a local folder")?;
     logs.attach(command);
@@ -100,8 +102,7 @@ fn follow(command: &mut Command, args: &Args) -> anyhow::Result<ExitStatus> {
         logs.drain(tally.as_mut());
         let is_over =
             status.is_some() || args.listen_for.is_some_and(|limit| start.elapsed() >= limit);
-        if let Some(Err(error)) = tally.take_if(|_| is_over).map(|tally| write(&args.output, tally))
-        {
+        if let Some(Err(error)) = tally.take_if(|_| is_over).map(|tally| output.write(tally)) {
             exit::report(&error);
         }
         match status {
@@ -111,24 +112,38 @@ fn follow(command: &mut Command, args: &Args) -> anyhow::Result<ExitStatus> {
     }
 }
 
-fn write(output: &Path, tally: Tally) -> anyhow::Result<()> {
-    let recording = Recording::from(tally);
-    // The job's standard error may have been closed.
-    recording.notes().iter().for_each(|note| drop(writeln!(io::stderr(), "gpuvitals: {note}")));
-    if recording.suite.entries.is_empty() {
-        bail!(
-            "{} was not written, as no call was logged that a case can express. The logs must be plain text, \
-             and a job must run on this machine and see TMPDIR and the variables CUBLASLT_LOG_* and CUDNN_LOG*",
-            output.display()
-        );
-    }
-    let mut draft = draft_for(output)?;
-    (draft.write_all(recording.to_string().as_bytes()))
-        .and_then(|()| Ok(draft.persist(output).map(drop)?))
-        .with_context(|| format!("cannot write {}", output.display()))
+struct Output<'a> {
+    path: &'a Path,
+    /// If the file has changed by the end, another rank of the job has written it.
+    at_first: Option<String>,
 }
 
-/// Ranks that share one output each replace it whole.
+impl Output<'_> {
+    fn write(&self, tally: Tally) -> anyhow::Result<()> {
+        let (output, mut recording) = (self.path, Recording::from(tally));
+        // The job's standard error may have been closed.
+        recording.notes().iter().for_each(|note| drop(writeln!(io::stderr(), "gpuvitals: {note}")));
+        if recording.suite.entries.is_empty() {
+            bail!(
+                "{} was not written, as no call was logged that a case can express. The logs must be plain text, \
+             and a job must run on this machine and see TMPDIR and the variables CUBLASLT_LOG_* and CUDNN_LOG*",
+                output.display()
+            );
+        }
+        // Not every file system has locks.
+        let folder = File::open(std::path::absolute(output)?.with_file_name(""));
+        folder.as_ref().map(File::lock).ok();
+        let theirs =
+            fs::read_to_string(output).ok().filter(|it| Some(it) != self.at_first.as_ref());
+        if let Some(Ok(theirs)) = theirs.map(|it| SuiteFile::parse("", &it)) {
+            recording.suite.join(theirs);
+        }
+        let mut draft = draft_for(output)?;
+        (draft.write_all(recording.to_string().as_bytes()))
+            .and_then(|()| Ok(draft.persist(output).map(drop)?))
+            .with_context(|| format!("cannot write {}", output.display()))
+    }
+}
 fn draft_for(output: &Path) -> anyhow::Result<NamedTempFile> {
     let cannot = || format!("cannot write {}", output.display());
     anyhow::ensure!(output.is_file() || !output.exists(), "{}: it is not a file", cannot());

@@ -131,6 +131,34 @@ fn history_tells_events_in_order_and_a_case_beside_its_peers() {
     assert!(page.contains("class=\"turn\"") && page.contains("Its peers"), "{page}");
 }
 
+fn imported(rows: impl Iterator<Item = String>) -> (TempDir, Server) {
+    let folder = tempfile::tempdir().unwrap();
+    let (server, path) = (Server::start(folder.path()), folder.path().join("rows.csv"));
+    fs::write(&path, format!("time,node,gpu,case,seconds,status,xid\n{}", String::from_iter(rows)))
+        .unwrap();
+    server.run(&format!("import {}", path.display())).succeeded();
+    (folder, server)
+}
+
+#[test]
+fn peers_are_as_they_were_at_that_time() {
+    let row =
+        |day, node| format!("2026-03-0{day}T00:00:0{node}Z,n{node},0,a,{},,\n", 1 + day / 3 % 2);
+    let (_folder, server) = imported((1..9).flat_map(|day| (1..5).map(move |node| row(day, node))));
+    let points = &ask(&server, "history n1 --case a")["points"];
+    assert_eq!(column(points, "peers"), "1.0 1.0 2.0 2.0 2.0 1.0 1.0 1.0");
+}
+
+#[test]
+fn a_report_has_the_xid_behind_many_failures_and_invents_no_swap() {
+    let failures = (0..30)
+        .map(|case| format!("2026-03-01T01:{case:02}:00Z,n1,GPU-{},c{case},,fail,\n", case % 4));
+    let (_folder, server) =
+        imported(failures.chain(["2026-03-01T00:00:00Z,n1,GPU-1,,,,79\n".into()]));
+    let report = server.run("report n1").succeeded().stdout;
+    assert!(report.contains("| Xid 79 |") && !report.contains("took the place"), "{report}");
+}
+
 #[test]
 fn the_gpu_that_lags_comes_first_with_its_figure() {
     let (_folder, server) = fleet();
@@ -191,6 +219,29 @@ fn an_error_just_after_its_node_s_xid_is_the_node_s_fault() {
         ("2026-03-08 09:00:00", "n02", "app-bug"),
     ] {
         assert_eq!(first_cause(time, host), class, "{time} on {host}");
+    }
+}
+
+#[test]
+fn the_node_behind_an_error_is_found_among_many_hosts_and_after_a_long_wait() {
+    let (folder, server) = fleet();
+    let hosts = String::from_iter((1..=8).map(|node| {
+        format!(
+            "n0{node}:7:7 [0] NCCL INFO comm 0x5 rank {node} nranks 8 cudaDev 0 - Init COMPLETE\n"
+        )
+    }));
+    let timeout = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, Timeout(ms)=1800000)";
+    for text in [
+        format!("{hosts}[2026-03-07 12:30:10] {timeout}\n"),
+        format!("{hosts}[2026-03-07 12:00:02] RuntimeError: NCCL error: unhandled cuda error\n"),
+        "[2026-03-05 00:00:00] start\nRuntimeError: CUDA error: unspecified launch failure\n\
+         slurmstepd: error: *** JOB 1 ON n02 CANCELLED AT 2026-03-07T12:00:09 ***\n"
+            .into(),
+    ] {
+        let log = folder.path().join("job.log");
+        fs::write(&log, &text).unwrap();
+        let first = &ask(&server, &format!("diagnose {}", log.display()))["causes"][0];
+        assert_says(&first["summary"], "Node n02 had a fault at");
     }
 }
 

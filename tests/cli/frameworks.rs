@@ -137,6 +137,23 @@ fn a_site_s_failures_and_lost_cases_count() {
 }
 
 #[test]
+fn a_site_test_that_exits_1_keeps_its_rows_and_one_that_never_passes_is_no_verdict() {
+    let rig = node(1);
+    let compare = |tests: &[String]| {
+        let mut compare =
+            command(&rig, &["compare", "--stack", "a=system", "--stack", "b=system"], &[GEMM]);
+        Checked::json(compare.args(tests.iter().flat_map(|test| ["--site-test", test])))
+    };
+    let runner = |stack, x| format!("{stack}:own=printf 'case,status\\nx,{x}\\ny,fail\\n'; exit 1");
+    compare(&[runner("a", "pass"), runner("b", "pass")]).exits(0);
+    let worse = compare(&[runner("a", "pass"), runner("b", "fail")]).exits(1);
+    assert_eq!(worse.json["findings"][0]["cases"][0], "site:own/x");
+    for broken in ["own=/no/such", "own=exit 2", "b:own=kill -SEGV $$"] {
+        assert_says(&compare(&[broken.into()]).exits(3).json["inconclusive"], "site:own");
+    }
+}
+
+#[test]
 fn an_import_that_never_ends_is_no_verdict() {
     let checked = check("import time; time.sleep(600)", &["--load-timeout", "3s"]).exits(3);
     assert_says(&checked.json["summary"], "did not load in time");

@@ -1,7 +1,7 @@
 //! The tests of SMs and of memory, and burn-in.
 
 use gpuvitals_standins::{
-    Effect::{ErraticValue, OtherBits, Slower, WrongValue},
+    Effect::{ErraticValue, OtherBits, Slower, Status, WrongValue},
     Rig,
     script::Sensor,
 };
@@ -90,6 +90,45 @@ fn a_burn_in_reports_each_gpu_beside_its_siblings_and_what_went_wrong_meanwhile(
     assert_eq!([&load[0]["new_corrected_errors"], &load[1]["new_corrected_errors"]], [0, 3]);
     assert_eq!(load[0]["power_watts"], 71.5);
     assert_says(&checked.json["summary"], "Faulty");
+}
+
+const BURN: &str = "burn:type=f16,seconds=1";
+
+#[test]
+fn a_burn_in_that_a_gpu_declines_gives_no_verdict() {
+    let rig = small_node(2);
+    rig.inject(Status(15).on("gemm").gpu(1));
+    assert_says(&check(&rig, &[SM, BURN]).exits(3).json["summary"], "was unsupported");
+}
+
+#[test]
+fn a_small_part_of_memory_does_not_vouch_for_all() {
+    let rig = node(1);
+    let held = rig.script().gpus[0].memory_bytes - (768 << 20);
+    rig.edit(|script| script.gpus[0].run(9, held, gpuvitals_standins::script::Listing::Graphics));
+    assert_eq!(check(&rig, &[MEMORY]).exits(3).outcomes(), ["skipped"]);
+}
+
+#[test]
+fn what_only_degrades_a_node_spoils_a_burn_in_from_a_file_too() {
+    for (sensor, code, said) in
+        [(Sensor::RemapPending, 3, "bad row"), (Sensor::UncorrectedErrors, 1, "under load")]
+    {
+        let rig = small_node(1);
+        let suite = rig.path().join("burn.toml");
+        std::fs::write(&suite, r#"cases = ["burn:type=f16,seconds=3"]"#).unwrap();
+        let checked = std::thread::scope(|scope| {
+            let checking =
+                scope.spawn(|| check_with(&rig, &["--suite", suite.to_str().unwrap()], &[""; 0]));
+            crate::support::daemon::wait_until("the load", || !rig.contexts().is_empty());
+            rig.edit(|script| script.gpus[0].set(sensor, 1));
+            checking.join().unwrap().exits(code)
+        });
+        assert_says(&checked.json["summary"], said);
+        if code == 3 {
+            check(&rig, &[SM]).exits(0);
+        }
+    }
 }
 
 #[test]

@@ -59,6 +59,15 @@ fn a_stack_in_an_image_is_checked_and_compared_with_its_own_libraries() {
 }
 
 #[test]
+fn a_launcher_that_fails_after_its_first_start_leaves_compare_no_verdict() {
+    let rig = crate::support::checked::node(1);
+    let started = rig.path().join("contexts/started");
+    let stack = launcher(&rig, "new", &format!(r#"mkdir {} && "$@""#, started.display()));
+    let mut compare = command(&rig, &["compare", "--stack", "system", "--stack", &stack], &[GEMM]);
+    assert_says(&Checked::json(&mut compare).exits(3).json["not_compared"], "its launcher");
+}
+
+#[test]
 fn a_hung_launcher_ends_with_a_check_that_is_killed() {
     let rig = Rig::new(1);
     let pid_file = rig.path().join("contexts/launcher");

@@ -68,6 +68,21 @@ fn a_recorded_job_with_a_defective_shape_fails_check_on_that_case() {
 }
 
 #[test]
+fn ranks_that_share_an_output_keep_each_other_s_cases_and_a_later_job_replaces_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = "log 3; touch begun; until [ -e job.toml ]; do sleep 0.05; done";
+    std::thread::scope(|scope| {
+        scope.spawn(|| Ran::of(&mut record(folder.path(), "", job)).succeeded());
+        wait_until("the first rank", || folder.path().join("begun").exists());
+        Ran::of(&mut record(folder.path(), "", "log 5")).succeeded();
+    });
+    let has = |columns| suite(folder.path()).contains(&product(columns));
+    assert_eq!([3, 5].map(has), [true; 2]);
+    Ran::of(&mut record(folder.path(), "", "log 7")).succeeded();
+    assert_eq!([3, 5, 7].map(has), [false, false, true]);
+}
+
+#[test]
 fn a_signal_reaches_the_job_and_its_death_is_ours() {
     let folder = tempfile::tempdir().unwrap();
     let job =

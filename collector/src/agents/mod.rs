@@ -93,12 +93,18 @@ impl Agents {
         Self { known: Mutex::new(agents.collect()), ..Self::default() }
     }
 
-    /// While the collector was down nobody could be heard. Agents that were there until the end
-    /// get the usual time to come back.
-    pub(crate) fn excuse_downtime(&self, now: Timestamp) {
+    /// While the collector was down nobody could be heard. Agents that were there until it `stopped`,
+    /// or else until the last was heard, get the usual time to come back.
+    pub(crate) fn excuse_downtime(&self, stopped: Option<Timestamp>, now: Timestamp) {
         self.disown_future(now);
         let mut agents = lock(&self.known);
-        let end = agents.values().map(|agent| agent.contact.heard).max().unwrap_or(now);
+        let end = agents
+            .values()
+            .map(|agent| agent.contact.heard)
+            .max()
+            .max(stopped)
+            .unwrap_or(now)
+            .min(now);
         for Agent { contact, .. } in agents.values_mut() {
             if end.duration_since(contact.presumed) < SILENT_AFTER {
                 contact.presumed = contact.presumed.max(now);
@@ -206,6 +212,21 @@ impl Agents {
             Ok(()) => Ok(receiver),
             Err(mpsc::error::TrySendError::Closed(_)) => Err(RequestError::Disconnected),
             Err(mpsc::error::TrySendError::Full(_)) => Err(RequestError::Stalled),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::at;
+
+    #[test]
+    fn a_restart_excuses_only_the_agents_that_were_there_until_the_stop() {
+        for (stopped, is_silent) in [(None, false), (Some(at(1)), false), (Some(at(2)), true)] {
+            let agents = Agents::remembering(vec![("a".into(), at(1))]);
+            agents.excuse_downtime(stopped, at(3));
+            assert_eq!(agents.contact("a").unwrap().is_silent(at(3)), is_silent);
         }
     }
 }

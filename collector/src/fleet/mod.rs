@@ -107,19 +107,29 @@ impl Fleet {
         if let Some(peers) = store.peers() {
             agents.learn(None, &peers.membership(Default::default())?);
         }
-        Ok(Self {
+        Ok(Self { is_writer: if_missing == IfMissing::Create, ..Self::of(store, replica, agents) })
+    }
+
+    /// Knows no node, and so can export the records whatever else in the database is damaged.
+    pub fn open_to_export(database: &Path) -> Result<Self> {
+        let store = Arc::from(store::open(database, IfMissing::Fail)?);
+        Ok(Self::of(Arc::clone(&store), Replica::empty(store), Agents::default()))
+    }
+
+    fn of(store: Arc<dyn Store>, replica: Replica, agents: Agents) -> Self {
+        Self {
             store,
             admission: Admission::default(),
             replica,
             analyst: Analyst::default(),
             arrivals: Arc::default(),
-            is_writer: if_missing == IfMissing::Create,
+            is_writer: false,
             bounds: Bounds::default(),
             agents,
             lease: Lease::default(),
             counters: Counters::default(),
             site: Site::default(),
-        })
+        }
     }
 
     /// Lets simulated and real records into one database.
@@ -191,6 +201,10 @@ impl Fleet {
 
     pub(crate) fn peers(&self) -> Option<&dyn store::peers::Peers> {
         self.store.peers()
+    }
+
+    pub(crate) fn contacts_saved(&self) -> Result<Option<jiff::Timestamp>> {
+        Ok(self.store.contacts_saved()?)
     }
 
     pub(crate) fn save_all(&self) -> Result<()> {

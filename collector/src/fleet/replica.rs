@@ -76,10 +76,14 @@ impl Replica {
 }
 
 impl Replica {
+    pub(super) fn empty(store: Arc<dyn Store>) -> Self {
+        Self { store, view: View::default().into(), following: Mutex::default() }
+    }
+
     pub(super) fn of(store: Arc<dyn Store>) -> Result<Self> {
         let mut view = View::default();
         store.changes(Position::START)?.iter().for_each(|change| view.note(change));
-        let replica = Self { store, view: view.into(), following: Mutex::default() };
+        let replica = Self { view: view.into(), ..Self::empty(store) };
         replica.reload_horizons().map(|()| replica)
     }
 

@@ -43,7 +43,7 @@ impl FleetContext {
         node.weigh_concerns();
         node.weigh_problems();
         node.weigh_failures(self);
-        node.weigh_relapses();
+        node.weigh_relapses(self);
         node.weigh_alarms();
         node.weigh_coverage();
         if let Some(contact) = contact {
@@ -287,11 +287,27 @@ impl Assessment<'_> {
     }
 
     /// Corruption comes and goes, so a second round of passes proves no more than the first did.
-    fn weigh_relapses(&mut self) {
-        let now = self.now;
-        for (uuid, _) in self.state.boards.iter().filter(|(_, board)| board.has_relapsed(now)) {
-            let message = "its wrong results came back after it had passed".into();
-            self.add(Health::Faulty, Action::Replace, Some(uuid), message);
+    fn weigh_relapses(&mut self, context: &FleetContext) {
+        let (now, HealthState { gpus, boards, .. }) = (self.now, self.state);
+        let moved = context.removed.iter().filter(|(uuid, _)| gpus.contains_key(uuid)).filter_map(
+            |(uuid, there)| {
+                let is_wrong_here = boards.get(uuid).is_some_and(|here| here.was_wrong(now));
+                let why = match there.was_wrong(now) && is_wrong_here {
+                    true => Some("it has computed wrong results in two nodes"),
+                    false => there
+                        .has_relapsed(now)
+                        .then_some("its wrong results kept coming back in another node"),
+                };
+                Some((uuid, why?))
+            },
+        );
+        let relapsed = boards
+            .iter()
+            .filter(|(uuid, board)| board.has_relapsed(now) && gpus.contains_key(*uuid));
+        let relapsed =
+            relapsed.map(|(uuid, _)| (uuid, "its wrong results came back after it had passed"));
+        for (uuid, why) in relapsed.chain(moved) {
+            self.add(Health::Faulty, Action::Replace, Some(uuid), why.into());
         }
     }
 

@@ -30,8 +30,11 @@ impl Board {
         self.last_wrong = Some(time);
     }
 
+    pub(super) fn was_wrong(&self, now: Timestamp) -> bool {
+        self.last_wrong.is_some_and(|it| now.duration_since(it) < RELAPSE_WITHIN)
+    }
+
     pub(super) fn has_relapsed(&self, now: Timestamp) -> bool {
-        self.has_relapsed
-            && self.last_wrong.is_some_and(|it| now.duration_since(it) < RELAPSE_WITHIN)
+        self.has_relapsed && self.was_wrong(now)
     }
 }

@@ -8,7 +8,7 @@ use gpuvitals_model::{
     finding::{Finding, Standing},
 };
 
-use super::{state::HealthState, versions::VersionSet};
+use super::{boards::Board, state::HealthState, versions::VersionSet};
 
 #[derive(Debug, Default)]
 pub(crate) struct FleetContext {
@@ -16,6 +16,8 @@ pub(crate) struct FleetContext {
     findings: HashMap<String, Vec<usize>>,
     /// Cases that fail on most nodes that run them under the same conditions.
     widespread: BTreeSet<(Cohort, CaseName)>,
+    /// GPUs that have left a node after wrong results, and may turn up in another.
+    pub(super) removed: Vec<(String, Board)>,
 }
 
 /// Nodes that should get the same answers: one GPU model, and one stack at the same versions.
@@ -48,6 +50,14 @@ impl FleetContext {
             for node in finding.nodes.iter().filter(|_| finding.status != Standing::Recovered) {
                 context.findings.entry(node.clone()).or_default().push(at);
             }
+        }
+
+        for state in states.clone() {
+            // Other ids, as in imported tables, are not unique in a fleet.
+            let has_left =
+                |uuid: &String| !state.gpus.contains_key(uuid) && uuid.starts_with("GPU-");
+            let removed = state.boards.iter().filter(|(uuid, _)| has_left(uuid));
+            context.removed.extend(removed.map(|(uuid, board)| (uuid.clone(), board.clone())));
         }
 
         let mut failing: HashMap<Cohort, HashMap<&CaseName, usize>> = HashMap::new();

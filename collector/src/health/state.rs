@@ -46,7 +46,7 @@ pub(crate) struct HealthState<B = Boards> {
     pub(super) alarms: BTreeSet<LoggedEvent>,
     events: BTreeSet<LoggedEvent>,
     changes: VecDeque<Change>,
-    /// Of the GPUs in `gpus`.
+    /// Of the GPUs in `gpus`, and of those that were taken out soon after wrong results.
     pub(super) boards: B,
 }
 
@@ -322,7 +322,7 @@ impl HealthState {
 
     /// To be called before the run's results have changed the open failures.
     fn note_boards(&mut self, time: Timestamp, run: &Run) {
-        self.boards.retain(|uuid, _| self.gpus.contains_key(uuid));
+        self.boards.retain(|uuid, board| self.gpus.contains_key(uuid) || board.was_wrong(time));
         for gpu in run.gpus.iter().filter(|gpu| gpu.index.is_some()) {
             self.boards.entry(gpu.uuid.clone()).or_default().index = gpu.index;
         }

@@ -304,3 +304,27 @@ fn a_run_of_chosen_cases_does_not_show_that_a_node_is_healthy() {
     let partial = run("a", 0, |run| run.partial = true);
     assert_eq!(healths(&[partial, run("a", 1, |_| {})]), [Untested, Healthy]);
 }
+
+#[test]
+fn a_fault_that_returns_follows_its_gpu_into_another_node() {
+    let with = |node, hour, uuid: &'static str, is_wrong: bool| {
+        run(node, hour, move |run| {
+            (run.gpus[1].uuid, run.gpus[1].pci_address) =
+                (uuid.into(), Some("0000:28:00.0".into()));
+            if is_wrong {
+                fails(Blame::Gpu)(run);
+            }
+        })
+    };
+    for (there, is_wrong_here, action) in [
+        (&[true, false, true][..], false, Action::Replace),
+        (&[true], true, Action::Replace),
+        (&[false], true, Action::Reset),
+        (&[true], false, Action::None),
+    ] {
+        let mut records =
+            Vec::from_iter((0..).zip(there).map(|(hour, &it)| with("b", hour, "GPU-1", it)));
+        records.extend([with("b", 5, "GPU-2", false), with("a", 5, "GPU-1", is_wrong_here)]);
+        assert_eq!(status(&records).action, action, "{there:?}");
+    }
+}

@@ -1,5 +1,6 @@
 //! What happened to nodes. Nothing is stored for this: a node's records are read again, in order.
 
+mod peers;
 mod pytorch;
 mod replay;
 mod report;
@@ -12,7 +13,7 @@ use gpuvitals_model::{
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
-pub(crate) use self::replay::Past;
+pub(crate) use self::{peers::Peers, replay::Past};
 use crate::{Fleet, FleetError, Snapshot};
 
 const MOST_NODES: usize = 1000;
@@ -33,8 +34,9 @@ impl Fleet {
             return Err(FleetError::invalid("the end of that time lies before its start"));
         }
         let (mut history, mut has_the_case, mut cases) = (History::default(), false, Vec::new());
+        let peers = self.peers_of(snapshot, &nodes, query.case.as_ref())?;
         for nodes in nodes.chunks(4 * rayon::current_num_threads()) {
-            let read = nodes.par_iter().map(|node| self.past(snapshot, node, query));
+            let read = nodes.par_iter().map(|node| self.past(snapshot, node, query, &peers));
             for past in read.collect::<Result<Vec<_>, _>>()? {
                 (has_the_case, cases) = (has_the_case || past.has_the_case, past.cases());
                 history.simulated |= past.simulated;
@@ -67,9 +69,10 @@ impl Fleet {
         snapshot: &Snapshot,
         node: &str,
         query: &HistoryQuery,
+        peers: &Peers,
     ) -> Result<Past, FleetError> {
         let (state, pruned_until) = self.pruned_health(node)?;
-        let mut replay = replay::Replay::new(node, query, snapshot, state);
+        let mut replay = replay::Replay::new(node, query, snapshot, peers, state);
         self.each_record(node, Default::default(), |record| replay.take(record))?;
         let mut past = Past { pruned_until, ..replay.finish() };
         let mut add = |time: Timestamp, kind, message| {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuvitals_analysis::Peers;
 use gpuvitals_model::{
     Blame, Body, CaseName, Class, EventKind, Failure, Gpu, GpuEvent, Measure, Record, Run, Verdict,
     Versions, component,
@@ -14,6 +13,7 @@ use gpuvitals_model::{
 };
 use jiff::Timestamp;
 
+use super::Peers;
 use crate::{Snapshot, health::HealthState};
 
 #[derive(Debug, Default)]
@@ -25,6 +25,8 @@ pub(crate) struct Past {
     /// By UUID, each as it was last seen. One that another has replaced is gone.
     pub(super) gpus: BTreeMap<String, Gpu>,
     pub(super) replaced: Vec<Gpu>,
+    /// The node's own, as last reported. A driver that is broken has been in no run.
+    pub(super) versions: Versions,
     /// By stack, the last run of the node's own tests.
     pub(crate) latest: BTreeMap<String, (Timestamp, Run)>,
     /// By GPU and case, with the latest of each.
@@ -77,7 +79,9 @@ pub(super) struct Replay<'a> {
     node: &'a str,
     query: &'a HistoryQuery,
     snapshot: &'a Snapshot,
-    peers: Vec<Peers>,
+    peers: &'a Peers,
+    /// When its agent last made a run or a report. An Xid is dated by the kernel.
+    reported: Option<Timestamp>,
     state: HealthState,
     /// Its worst reason so far. None before any record.
     health: Option<(Health, Option<Reason>)>,
@@ -96,10 +100,9 @@ impl<'a> Replay<'a> {
         node: &'a str,
         query: &'a HistoryQuery,
         snapshot: &'a Snapshot,
+        peers: &'a Peers,
         state: HealthState,
     ) -> Self {
-        let peers =
-            query.case.iter().flat_map(|case| snapshot.analysis.peers(node, case)).collect();
         let stacks = state.stack_versions().map(|(name, it)| (Some(name.clone()), it.clone()));
         let versions = stacks.chain([(None, state.node_versions().clone())]).collect();
         let (health, failing, past) = Default::default();
@@ -108,6 +111,7 @@ impl<'a> Replay<'a> {
             query,
             snapshot,
             peers,
+            reported: state.newest(),
             state,
             health,
             start: query.since,
@@ -142,7 +146,10 @@ impl<'a> Replay<'a> {
     }
 
     pub(super) fn take(&mut self, record: Record) {
-        let (time, previous) = (record.time, self.state.newest());
+        let (time, previous) = (record.time, self.reported);
+        if !matches!(record.body, Body::Event(_)) {
+            self.reported = Some(time);
+        }
         if self.start.is_some_and(|start| start <= time) {
             self.tell_health_at_start();
         }
@@ -163,7 +170,7 @@ impl<'a> Replay<'a> {
                 self.take_gpus(time, &run.gpus);
                 self.take_failures(time, &run);
                 self.take_points(time, &run);
-                if run.results.iter().any(|result| result.case.is_burn()) {
+                if run.is_a_burn_in() {
                     let verdict = Verdict::explain(std::slice::from_ref(&run), &[]);
                     self.tell(
                         time,
@@ -187,7 +194,8 @@ impl<'a> Replay<'a> {
 
     pub(super) fn finish(mut self) -> Past {
         self.tell_health_at_start();
-        Past { simulated: self.state.is_simulated(), ..self.past }
+        let versions = self.versions.remove(&None).unwrap_or_default();
+        Past { simulated: self.state.is_simulated(), versions, ..self.past }
     }
 
     fn tell(
@@ -258,7 +266,9 @@ impl<'a> Replay<'a> {
 
     fn take_gpus(&mut self, time: Timestamp, listed: &[Gpu]) {
         let is_whole = |gpu: &&Gpu| !gpu.uuid.is_empty() && !gpu.uuid.starts_with("MIG-");
-        let lists_all = listed.len() >= self.past.gpus.len();
+        // Imported rows may name one GPU at a time.
+        let lists_all = listed.len() >= self.past.gpus.len()
+            && listed.iter().any(|it| self.past.gpus.contains_key(&it.uuid));
         for gpu in listed.iter().filter(is_whole) {
             if self.past.gpus.insert(gpu.uuid.clone(), gpu.clone()).is_some() {
                 continue;
@@ -338,8 +348,7 @@ impl<'a> Replay<'a> {
             self.past.has_the_case = true;
             let gpu = run.gpu_of(result);
             let model = gpu.or(run.gpus.first()).map_or("", |gpu| &gpu.model);
-            let peers = self.peers.iter().find(|it| it.stack == run.stack && it.gpu_model == model);
-            let cost = peers.filter(|_| self.query.covers(time)).and_then(|it| it.cost_at(time));
+            let cost = self.peers.cost_at(self.node, &run.stack, model, time);
             let throughput = if let Some(Measure::Throughput(rate)) = result.measure {
                 Some(rate)
             } else {

@@ -43,7 +43,7 @@ impl Fleet {
             finding.into_iter().chain(of_the_node).filter(|it| it.cause == Cause::Upgrade);
         let mut defect = upgrades.find_map(|it| it.cases.first().cloned());
         for node in &nodes {
-            let past = self.past(snapshot, node, &HistoryQuery::default())?;
+            let past = self.past(snapshot, node, &HistoryQuery::default(), &Default::default())?;
             report.line(&format!("## {}", plain(node)));
             if past.simulated {
                 report.line("**This node is simulated. Do not send this report.**");
@@ -173,7 +173,12 @@ impl Report {
             .latest
             .iter()
             .map(|(name, (time, run))| [name.clone(), minute(*time), listed(&run.versions)]);
-        self.table("Versions", ["Stack", "Last tested", "Versions"], stacks);
+        let node = ["the node, now".into(), String::new(), listed(&past.versions)];
+        self.table(
+            "Versions",
+            ["Stack", "Last tested", "Versions"],
+            [node].into_iter().chain(stacks),
+        );
 
         let failures = past.failures.iter().map(|((gpu, case), it)| {
             (
@@ -188,8 +193,10 @@ impl Report {
         let xids = past.xids.iter().map(|((gpu, kind, code), it)| {
             (it.last, it.first, it.times, gpu, format!("{} {code}", kind.title()), &it.latest)
         });
-        let mut failed = Vec::from_iter(xids.chain(failures));
-        failed.sort_by_key(|it| Reverse(it.0));
+        // Xids come first, since one can fail more cases than the table holds.
+        let mut failed = [Vec::from_iter(xids), Vec::from_iter(failures)];
+        failed.iter_mut().for_each(|rows| rows.sort_by_key(|it| Reverse(it.0)));
+        let failed = failed.concat();
         if failed.is_empty() {
             self.line("No test has failed on it, and no Xid has been logged.");
         }

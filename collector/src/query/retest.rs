@@ -3,9 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use gpuvitals_model::{
-    Blame, Body, Class, RunRequest, Tests, Verdict,
+    Blame, Body, Class, Run, RunRequest, Tests, Verdict,
     finding::{Cause, Kind},
     health::Health,
+    node::Reason,
 };
 use gpuvitals_proto::v1::{self, RetestProgress, RetestRequest, RetestResponse, RunReply};
 use tokio::{sync::mpsc, task::JoinSet};
@@ -141,12 +142,26 @@ fn judge(
             reasons.filter_map(|it| snapshot.analysis.finding(it.finding.as_ref()?)).find(|it| {
                 it.kind == Kind::WrongResult && matches!(it.cause, Cause::Gpu | Cause::Node)
             });
-        let (verdict, summary) = match (verdict, doubt, worst) {
+        let is_its_own = |it: &&Reason| {
+            let finding = it.finding.as_ref().and_then(|id| snapshot.analysis.finding(id));
+            it.health != Health::Healthy
+                && finding.is_none_or(|it| matches!(it.cause, Cause::Gpu | Cause::Node))
+        };
+        // A burn-in is the proof for returning a node to service.
+        let blemish =
+            (status.as_ref().filter(|_| runs.iter().any(Run::is_a_burn_in))).and_then(|node| {
+                node.reasons.iter().find(is_its_own).map(|it| (it.health, node.explain(it)))
+            });
+        let (verdict, summary) = match (verdict, doubt, blemish.as_ref().or(worst.as_ref())) {
             (Verdict::Healthy | Verdict::StackDefective, Some(finding), _) => (
                 Verdict::NoVerdict,
                 format!("No verdict until it passes --suite burn-in: {}", finding.summary),
             ),
-            (Verdict::Healthy, _, Some((health, why))) if health != Health::Healthy => {
+            (Verdict::Healthy, _, Some((health, why))) if blemish.is_some() => (
+                Verdict::NoVerdict,
+                format!("No verdict: these tests passed, but it is still {health}: {why}"),
+            ),
+            (Verdict::Healthy, _, Some((health, why))) if *health != Health::Healthy => {
                 (verdict, format!("These tests passed, but it is {health}: {why}"))
             }
             _ => (verdict, summary),

@@ -141,6 +141,10 @@ pub(crate) trait Store: announcements::Announcements + credentials::Credentials 
     fn contacts(&self) -> Result<Vec<(String, Timestamp)>>;
     /// Never moves a contact back in time, unless a wrong clock has put it in the future.
     fn save_contacts(&self, contacts: &[(String, Timestamp)]) -> Result<()>;
+    /// When a collector last did that, and so was still listening. A store with peers tells it otherwise.
+    fn contacts_saved(&self) -> Result<Option<Timestamp>> {
+        Ok(None)
+    }
 
     /// Makes the database one of this kind if it has none yet, or if `overrule` is set, and gives
     /// the kind that it then has.

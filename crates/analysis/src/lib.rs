@@ -31,7 +31,7 @@ mod version;
 pub use analysis::Analysis;
 pub use analyzer::{Analyzer, Overlay};
 pub use levels::{Comparison, Subject};
-pub use peers::Peers;
+
 pub use presence::Contact;
 pub use reruns::{Rerun, RerunReason};
 pub use summary::{Dimension, Footprint, Late, NodeSummary, Pins, Profile, SummaryFormat4};

@@ -1,6 +1,9 @@
 //! GPUs and nodes beside their peers, for operators. Unlike a finding, this needs no significance.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use gpuvitals_model::{
     CaseName,
@@ -8,65 +11,38 @@ use gpuvitals_model::{
     finding::model_matches,
     history::{Outlier, OutlierQuery},
 };
-use jiff::Timestamp;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::{
     Analysis, NodeSummary,
-    clock::{Tick, tick},
     history::{Member, Stay, group_by},
-    stats::{median, percent},
-    summary::{Epoch, Unit},
+    stats::percent,
 };
 
 /// Nodes behind each median.
 const SAMPLE: usize = 101;
-
-/// What a case has cost the other nodes with one stack and GPU model.
-#[derive(Debug)]
-pub struct Peers {
-    pub stack: String,
-    pub gpu_model: String,
-    /// For each node: when each of its sets of versions began, and its level then.
-    levels: Vec<Vec<(Tick, f32)>>,
-}
-
-impl Peers {
-    /// Their median in seconds, or as the inverse of a throughput, whatever versions they had then.
-    pub fn cost_at(&self, time: Timestamp) -> Option<f64> {
-        let then = |levels: &Vec<(Tick, f32)>| {
-            let begun = levels.partition_point(|&(start, _)| start <= tick(time));
-            levels[begun.saturating_sub(1)].1
-        };
-        median(self.levels.iter().map(then)).map(|log| f64::from(log).exp())
-    }
-}
 
 type Summaries<'a> = &'a (dyn Fn(&str) -> Option<Arc<NodeSummary>> + Sync);
 /// Each case, and the logarithm of what it usually costs a GPU.
 type Usual = FxHashMap<CaseName, f32>;
 
 impl Analysis {
-    /// For each of the node's stacks and GPU models.
-    pub fn peers(&self, node: &str, case: &CaseName) -> Vec<Peers> {
-        let levels = |unit: &Unit| {
-            let column = unit.columns.iter().position(|it| it.check.case() == Some(case))?;
-            let level =
-                |it: &Arc<Epoch>| Some((it.start, it.cut.cases.get(column)?.time.latest()?.value));
-            Some(Vec::from_iter(unit.epochs.iter().filter_map(level))).filter(|it| !it.is_empty())
+    /// Up to `size` nodes for each stack and GPU model that one of these has, which may be among them.
+    pub fn sample_of_peers(&self, nodes: &[String], size: usize) -> BTreeSet<String> {
+        let asked = nodes.iter().filter_map(|node| self.fleet.member(node));
+        let kinds = asked
+            .flat_map(|it| it.node.units.iter().map(|unit| (it.node.is_simulated, &unit.cohort)));
+        let sample = |(is_simulated, cohort)| {
+            let is_alike = |it: &&Member| {
+                it.node.is_simulated == is_simulated
+                    && it.node.units.iter().any(|unit| &unit.cohort == cohort)
+            };
+            let alike = Vec::from_iter(self.fleet.members.iter().filter(is_alike));
+            let step = alike.len().div_ceil(size).max(1);
+            alike.into_iter().step_by(step).map(|it| it.node.name.to_string())
         };
-        let Some(member) = self.fleet.member(node) else { return Vec::new() };
-        let is_a_peer =
-            |it: &&Member| it.id != member.id && it.node.is_simulated == member.node.is_simulated;
-        let peers = |own: &Unit| {
-            let units = self.fleet.members.iter().filter(is_a_peer).flat_map(|it| &it.node.units);
-            let units = Vec::from_iter(units.filter(|it| it.cohort == own.cohort));
-            let sample = units.iter().step_by(units.len().div_ceil(SAMPLE).max(1));
-            let (stack, gpu_model) = (own.cohort.stack.to_string(), own.cohort.model.to_string());
-            Peers { stack, gpu_model, levels: sample.filter_map(|it| levels(it)).collect() }
-        };
-        member.node.units.iter().map(peers).collect()
+        BTreeSet::from_iter(kinds).into_iter().flat_map(sample).collect()
     }
 
     /// Worst first, without their places. A GPU that has no peer is left out.

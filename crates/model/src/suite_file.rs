@@ -76,6 +76,20 @@ impl SuiteFile {
         Ok(Self { name: name.into(), stack: None, entries })
     }
 
+    /// Adds another rank's cases, as far as there is room. Ranks run side by side, so counts do not add up.
+    pub fn join(&mut self, other: Self) {
+        for entry in other.entries {
+            match self.entries.iter_mut().find(|it| it.case == entry.case) {
+                Some(same) => {
+                    (same.calls, same.timed) =
+                        (same.calls.max(entry.calls), same.timed || entry.timed)
+                }
+                None => self.entries.push(entry),
+            }
+        }
+        self.entries.truncate(MOST_SUITE_CASES);
+    }
+
     pub fn is_for(&self, stack: &str) -> bool {
         self.stack.as_ref().is_none_or(|own| own == stack)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Blame, CaseResult, Outcome, Run, Scope, Status,
+    Blame, CaseResult, Gpu, Outcome, Run, Scope, Status,
     case::Coverage,
     health::{Concern, Health},
 };
@@ -51,8 +51,13 @@ impl Verdict {
 }
 
 fn worst(runs: &[Run], concerns: &[Concern]) -> Option<(Verdict, String)> {
-    let faults = concerns.iter().filter(|concern| concern.health == Health::Faulty);
-    let faults = faults.map(|concern| (Verdict::Faulty, concern.message.clone()));
+    let is_a_burn_in = runs.iter().any(Run::is_a_burn_in);
+    let faults = concerns.iter().filter_map(|concern| match concern.health {
+        Health::Faulty => Some((Verdict::Faulty, concern.message.clone())),
+        // Jobs can run on such a node, but a burn-in vouches that nothing is amiss.
+        Health::Degraded if is_a_burn_in => Some((Verdict::NoVerdict, concern.message.clone())),
+        _ => None,
+    });
     faults.chain(runs.iter().flat_map(objections)).min_by_key(|(verdict, _)| *verdict)
 }
 
@@ -79,18 +84,34 @@ fn objections(run: &Run) -> Vec<(Verdict, String)> {
     problems
         .chain(failures)
         .chain(why_untested(run).map(|why| (Verdict::NoVerdict, why.to_owned())))
-        .chain(gap_in_burn_in(run).map(|why| (Verdict::NoVerdict, why)))
+        .chain(run.gaps_in_burn_in().map(|(gpu, gap)| {
+            let (how, why) = (gap.outcome.status(), gap.outcome.message().unwrap_or_default());
+            (Verdict::NoVerdict, format!("{}: {} was {how}: {why}", gpu.uuid, gap.case))
+        }))
         .collect()
 }
 
-/// A burn-in vouches for every GPU, so one that was busy or short of memory cannot be passed over.
-fn gap_in_burn_in(run: &Run) -> Option<String> {
-    run.results.iter().find(|result| result.case.is_burn())?;
-    let is_a_gap =
-        |it: &&CaseResult| it.outcome.status() == Status::Skipped && it.case.is_vital_to_burn_in();
-    let gap = run.results.iter().find(is_a_gap)?;
-    let gpu = run.gpu_of(gap).map_or("", |gpu| &gpu.uuid);
-    Some(format!("{gpu}: {} was skipped: {}", gap.case, gap.outcome.message()?))
+impl Run {
+    pub fn is_a_burn_in(&self) -> bool {
+        self.results.iter().any(|result| result.case.is_burn())
+    }
+
+    /// A burn-in vouches for every GPU, so one that was busy, short of memory or never loaded cannot
+    /// be passed over. A GPU may decline only what its model lacks.
+    pub fn gaps_in_burn_in(&self) -> impl Iterator<Item = (&Gpu, &CaseResult)> {
+        let results = if self.is_a_burn_in() { &self.results[..] } else { &[] };
+        let vital = results.iter().filter(|result| result.case.is_vital_to_burn_in());
+        let vital = vital.filter_map(|result| Some((self.gpu_of(result)?, result)));
+        let passes = vital.clone().filter(|(_, result)| result.outcome == Outcome::Pass);
+        vital.filter(move |(gpu, result)| match result.outcome.status() {
+            Status::Skipped => true,
+            Status::Unsupported => {
+                passes.clone().any(|(like, it)| like.model == gpu.model && it.case == result.case)
+                    || !passes.clone().any(|(_, it)| it.gpu == result.gpu && it.case.is_burn())
+            }
+            _ => false,
+        })
+    }
 }
 
 /// Incidental cases are evidence only in a run that has no others.

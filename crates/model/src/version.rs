@@ -38,6 +38,11 @@ pub mod component {
         [DRIVER, VBIOS, KERNEL, FABRIC_MANAGER, GSP, CPU].contains(&name)
     }
 
+    /// The kernel module or the library in front of it.
+    pub fn is_the_driver(name: &str) -> bool {
+        [DRIVER, LIBCUDA].contains(&name)
+    }
+
     /// Whether only some cases run this component, so that the others say nothing of it.
     pub fn needs_its_own_cases(name: &str) -> bool {
         [CUBLAS, CUDNN, NCCL, TORCH, TRITON, JAX, TENSORFLOW, VLLM, FLASH_ATTN, TRANSFORMER_ENGINE]

@@ -46,9 +46,14 @@ pub struct Buffer {
 
 impl Context {
     pub fn free_bytes(&self) -> Result<u64> {
+        self.free_and_total_bytes().map(|(free, _)| free)
+    }
+
+    pub fn free_and_total_bytes(&self) -> Result<(u64, u64)> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to live locals.
-        unsafe { self.cuda.cuMemGetInfo_v2(&mut free, &mut total) }.map(|()| free as u64)
+        unsafe { self.cuda.cuMemGetInfo_v2(&mut free, &mut total) }
+            .map(|()| (free as u64, total as u64))
     }
 
     pub fn allocate(&self, data: DataType, count: u64) -> Result<Buffer> {

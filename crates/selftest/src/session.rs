@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use gpuvitals_model::{
-    Case, Class, Gpu, Problem, Revision, Run, Scope, Status, SuiteFile, case::Subject,
+    Case, CaseResult, Class, Gpu, Problem, Revision, Run, Scope, Status, SuiteFile, case::Subject,
     device::Device,
 };
 use gpuvitals_node::{
@@ -102,8 +102,12 @@ fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
     };
     run.problems.extend(report.slow_files.then(|| slow_files(stack)));
     blame::place_failures(&runner, &mut run);
+    let is_whole = plan
+        .devices
+        .iter()
+        .all(|it| control.reason_to_stop(std::slice::from_ref(&it.selector)).is_none());
     for suite in plan.suites.iter().filter(|suite| suite.is_for(stack.name())) {
-        run.problems.extend(declined(suite, &run));
+        run.problems.extend(unrun(suite, &run).filter(|_| is_whole));
         run.results.extend(job_time::estimates(suite, &run));
     }
     SiteRunner { plan, stack, control, watch: watch.as_ref() }.extend(&mut run, &plan.site_tests);
@@ -118,15 +122,17 @@ fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
 }
 
 /// Other cases that pass are no evidence for a job none of whose calls could be made.
-fn declined(suite: &SuiteFile, run: &Run) -> Option<Problem> {
+fn unrun(suite: &SuiteFile, run: &Run) -> Option<Problem> {
+    let has_run = |it: &CaseResult| matches!(it.outcome.status(), Status::Pass | Status::Fail);
+    run.results.iter().find(|it| has_run(it))?;
     let cases = HashSet::<_>::from_iter(suite.entries.iter().map(|entry| entry.case.name()));
     let mut results = run.results.iter().filter(|result| cases.contains(&result.case)).peekable();
     let why = results.peek()?.outcome.message()?.to_owned();
-    results.all(|result| result.outcome.status() == Status::Unsupported).then(|| Problem {
+    (!results.any(has_run)).then(|| Problem {
         scope: Scope::Untested,
-        class: Class::Unknown,
+        class: Class::ShapeLimit,
         message: format!("stack {} runs no case of the suite {}: {why}", run.stack, suite.name),
-        advice: "Give the suite only to the stack that its job uses, with --suite STACK:FILE."
+        advice: "Give the suite only to the nodes and the stack that its job uses, as with --suite STACK:FILE."
             .into(),
     })
 }

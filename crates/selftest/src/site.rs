@@ -69,16 +69,21 @@ impl SiteTest {
         Err(format!("site test {name:?}: {fault}"))
     }
 
-    fn is_for(&self, stack: &str) -> bool {
+    /// The case that stands for the whole command.
+    pub(crate) fn case(&self) -> CaseName {
+        CaseName::verbatim(&format!("site:{}", self.name))
+    }
+
+    pub(crate) fn is_for(&self, stack: &str) -> bool {
         self.stack.as_ref().is_none_or(|own| own == stack)
     }
 
     /// What the command printed, with each case named after the test.
-    fn read(&self, output: &[u8]) -> Result<Printed, String> {
+    fn read(&self, output: &[u8], has_succeeded: bool) -> Result<Printed, String> {
         let options = Options {
             time: Some(Timestamp::UNIX_EPOCH),
             node: Some("here".into()),
-            has_succeeded: true,
+            has_succeeded,
             ..Options::default()
         };
         let mut printed = Printed::default();
@@ -134,12 +139,12 @@ pub(super) struct SiteRunner<'a> {
 impl SiteRunner<'_> {
     pub(super) fn extend(&self, run: &mut Run, tests: &[SiteTest]) {
         for test in tests.iter().filter(|test| test.is_for(self.stack.name())) {
-            let printed = in_parallel(self.plan.tested_alone(), |device| self.run(test, device));
-            for (gpu, printed) in (0..).zip(printed) {
+            let endings = in_parallel(self.plan.tested_alone(), |device| self.run(test, device));
+            for (gpu, ending) in (0..).zip(endings) {
                 // The command is a case too, so that one that dies before it prints still fails.
-                let outcome = printed.as_ref().map_or_else(Outcome::clone, Printed::outcome);
-                let whole = CaseName::verbatim(&format!("site:{}", test.name));
-                let Printed { results, versions } = printed.unwrap_or_default();
+                let (outcome, Printed { results, versions }) =
+                    ending.unwrap_or_else(|it| (it, Printed::default()));
+                let whole = test.case();
                 let results = results.into_iter().chain([CaseResult::new(None, whole, outcome)]);
                 run.results.extend(results.map(|it| CaseResult { gpu: Some(gpu), ..it }));
                 for (name, version) in
@@ -152,7 +157,8 @@ impl SiteRunner<'_> {
         run.results.sort_by_key(|result| result.gpu);
     }
 
-    fn run(&self, test: &SiteTest, device: &Device) -> Result<Printed, Outcome> {
+    /// The command's own outcome, and what it printed if that can be read.
+    fn run(&self, test: &SiteTest, device: &Device) -> Result<(Outcome, Printed), Outcome> {
         let gpus = std::slice::from_ref(&device.selector);
         let reason_to_stop = || self.control.reason_to_stop(gpus);
         reason_to_stop().map_or(Ok(()), |reason| Err(Outcome::Skipped(reason.into())))?;
@@ -167,7 +173,7 @@ impl SiteRunner<'_> {
             Outcome::from(Failure { blame: Blame::Stack, ..Failure::new(Class::AppBug, why) })
         };
         match running.finish(limit, reason_to_stop) {
-            Ok(output) => (test.read(&output))
+            Ok(output) => (test.read(&output, true).map(|it| (it.outcome(), it)))
                 .map_err(|why| mistake(format!("its output cannot be read: {why}"))),
             Err(Unfinished::Stopped(reason)) => Err(Outcome::Skipped(reason.into())),
             Err(why @ Unfinished::TimedOut(_)) => Err(failure(Class::Hang, format!("it {why}"))),
@@ -176,7 +182,11 @@ impl SiteRunner<'_> {
             {
                 Err(mistake(format!("it {why}")))
             }
-            Err(why) => Err(failure(Class::Crash, format!("it {why}"))),
+            // Test runners exit 1 for any failure, and their rows say which.
+            Err(ref why @ Unfinished::Failed { ref printed, .. }) => Ok((
+                failure(Class::Crash, format!("it {why}")),
+                test.read(printed, false).unwrap_or_default(),
+            )),
         }
     }
 }

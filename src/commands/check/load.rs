@@ -7,7 +7,11 @@ use std::{
     time::Duration,
 };
 
-use gpuvitals_model::readings::{Ecc, Readings, Throttle};
+use gpuvitals_model::{
+    Class,
+    health::{Action, Concern, Health},
+    readings::{Ecc, Readings, Throttle},
+};
 use gpuvitals_node::{health, host::Host, inventory::Node};
 use serde::Serialize;
 
@@ -35,13 +39,17 @@ pub(super) struct Load {
 pub(super) fn watching<T>(node: &mut Node, work: impl FnOnce() -> T) -> (T, Vec<Load>) {
     let (working, finished) = mpsc::channel::<()>();
     let watcher = thread::spawn(move || {
-        let mut readings = Vec::new();
+        let (mut readings, mut concerns, mut previous) = (Vec::new(), Vec::new(), Vec::new());
         loop {
             let is_last = finished.recv_timeout(READ_EVERY) != Err(RecvTimeoutError::Timeout);
             let mut node = health::examine(&Host::current());
             readings.append(&mut node.readings);
+            // Heat passes with the load. One reading of it may be a moment between two cases.
+            let has_lasted = |it: &Concern| is_last || is_among(&previous, it);
+            add_new(&mut concerns, node.concerns.iter().filter(|it| has_lasted(it)).cloned());
+            previous = node.concerns;
             if is_last {
-                return (readings, node.concerns);
+                return (readings, concerns);
             }
         }
     });
@@ -49,12 +57,38 @@ pub(super) fn watching<T>(node: &mut Node, work: impl FnOnce() -> T) -> (T, Vec<
     drop(working);
     let (readings, concerns) =
         watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    let is_new = |new: &_| !node.concerns.contains(new);
-    node.concerns.extend(Vec::from_iter(concerns.into_iter().filter(is_new)));
-    (outcome, node.readings.iter().map(|before| Load::of(before, &readings)).collect())
+    let loads = Vec::from_iter(node.readings.iter().map(|before| Load::of(before, &readings)));
+    add_new(&mut node.concerns, loads.iter().filter_map(Load::fault).chain(concerns));
+    (outcome, loads)
+}
+
+fn is_among(all: &[Concern], one: &Concern) -> bool {
+    all.iter().any(|it| (&it.code, &it.gpu, it.health) == (&one.code, &one.gpu, one.health))
+}
+
+fn add_new(all: &mut Vec<Concern>, concerns: impl Iterator<Item = Concern>) {
+    for concern in concerns {
+        if !is_among(all, &concern) {
+            all.push(concern);
+        }
+    }
 }
 
 impl Load {
+    fn fault(&self) -> Option<Concern> {
+        let errors = self.new_uncorrected_errors.filter(|&it| it > 0)?;
+        Some(Concern {
+            code: "ecc-uncorrected".into(),
+            gpu: Some(self.gpu.clone()),
+            health: Health::Faulty,
+            class: Class::HardwareFault,
+            message: format!(
+                "GPU {} had uncorrectable memory errors under load ({errors})",
+                self.index
+            ),
+            action: Action::Reset,
+        })
+    }
     fn of(before: &Readings, all: &[Readings]) -> Self {
         let own = || all.iter().filter(|it| it.uuid == before.uuid);
         let loaded = || own().filter(|it| it.utilization_pct >= Some(LOADED_PCT));

@@ -59,7 +59,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     node.concerns.extend(recurring_faults(&Host::current(), &node, args.state_dir.as_deref()));
     plan.site_tests = args.site.for_stacks(&stacks)?;
     let test = || with_progress(|control| gpuvitals_selftest::run(&stacks, &plan, control));
-    let burns = plan.cases.iter().any(|case| matches!(case, Case::Burn(_)));
+    let mut cases = stacks.iter().flat_map(|stack| plan.cases_for(stack.name()));
+    let burns = cases.any(|case| matches!(case, Case::Burn(_)));
     let (runs, load) = if burns { load::watching(&mut node, test) } else { (test(), Vec::new()) };
     let verdict = Verdict::of(&runs, &node.concerns);
     let mut report = json::Report::new(&runs, &node, verdict);

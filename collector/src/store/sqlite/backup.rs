@@ -42,18 +42,26 @@ impl Backup {
             target.pragma_update(None, "application_id", file::APPLICATION_ID)?;
             let schema: u32 = source.pragma_query_value(None, "user_version", |row| row.get(0))?;
             target.pragma_update(None, "user_version", schema)?;
-            let sql = "SELECT type, name, sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_*'";
-            let objects = source.prepare(sql)?.query_map([], |row| row.try_into())?.collect();
-            let objects: rusqlite::Result<Vec<(String, String, String)>> = objects;
-            for (kind, name, sql) in objects? {
-                target.execute(&sql, [])?;
-                if kind == "table" && name != "records" && !copy_table(source, &target, &name)? {
+            // Not the source's own schema, which may be damaged too.
+            file::SCHEMA.iter().take(schema as usize).try_for_each(|step| target.execute_batch(step))?;
+            target.execute("DELETE FROM fleet", [])?;
+            let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'records'";
+            let tables: rusqlite::Result<Vec<String>> = target.prepare(sql)?.query_map([], |row| row.get(0))?.collect();
+            for name in tables? {
+                if !copy_table(source, &target, &name)? {
                     damaged(Damage(format!(
                         "the table {name} is damaged, and some of it was left out"
                     )));
                 }
             }
             copy_records(source, &target, damaged)?;
+            if file::check_nodes(source, Path::new("")).is_err() {
+                damaged(Damage("the list of nodes is damaged, and was made anew from the records".into()));
+                target.execute_batch(
+                    "DELETE FROM checkpoints;
+                     DELETE FROM nodes WHERE node NOT IN (SELECT node FROM records UNION SELECT node FROM digests)",
+                )?;
+            }
             // Nothing opens without this row.
             target.execute_batch(
                 "INSERT INTO fleet (head) SELECT (SELECT coalesce(max(newest), 0) FROM nodes)
@@ -67,11 +75,13 @@ impl Backup {
 
 /// Says whether all of it could be read.
 fn copy_table(source: &Connection, target: &Connection, name: &str) -> Result<bool> {
-    let name = name.replace('"', "\"\"");
-    let mut select = source.prepare(&format!("SELECT * FROM \"{name}\" NOT INDEXED"))?;
-    let width = select.column_count();
+    let sql = format!("SELECT * FROM {name} NOT INDEXED");
+    let width = target.prepare(&sql)?.column_count();
+    let Some(mut select) = source.prepare(&sql).ok().filter(|it| it.column_count() == width) else {
+        return Ok(false);
+    };
     let marks = vec!["?"; width].join(", ");
-    let mut insert = target.prepare(&format!("INSERT INTO \"{name}\" VALUES ({marks})"))?;
+    let mut insert = target.prepare(&format!("INSERT INTO {name} VALUES ({marks})"))?;
     let (mut rows, mut is_whole) = (select.query([])?, true);
     loop {
         let row = match rows.next() {

@@ -21,6 +21,7 @@ impl Sqlite {
     pub(in crate::store) fn open_alone(path: &Path) -> Result<Self> {
         let file = Untouched::open(path)?;
         file.claim()?;
+        file.read(|reader| super::file::check_nodes(reader, path))?;
         Self::read_only(path, file, "it is being migrated".into())
     }
 

@@ -23,6 +23,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// With less, SQLite may have no room for its log and the log's index.
 const LEAST_ROOM_BYTES: u64 = 128 << 10;
 
+const DAMAGED: &str =
+    "it is damaged; `gpuvitals backup` makes a sound copy of all that can be read";
+
 /// Why a file could not be opened.
 #[derive(Debug)]
 pub(super) enum Failure {
@@ -50,10 +53,7 @@ impl Failure {
     pub(super) fn reason(&self, path: &Path) -> String {
         match self {
             Self::Refused(error) => error.to_string(),
-            Self::Sqlite(error) if is_corrupt(error) => {
-                "it is damaged; `gpuvitals backup` makes a sound copy of all that can be read"
-                    .into()
-            }
+            Self::Sqlite(error) if is_corrupt(error) => DAMAGED.into(),
             Self::Sqlite(error) => (obstacle(path).filter(|_| self.may_be_readable()))
                 .map_or_else(|| error.to_string(), str::to_owned),
         }
@@ -73,6 +73,22 @@ impl Failure {
 
 pub(super) fn is_corrupt(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt)
+}
+
+/// A node whose name is damaged would drop out of every answer without an error. Its name is in the
+/// table and in an index, which must agree.
+pub(super) fn check_nodes(connection: &Connection, path: &Path) -> Result<()> {
+    let sql = "PRAGMA integrity_check(nodes)";
+    match connection.query_row(sql, [], |row| row.get::<_, String>(0)) {
+        Ok(answer) if answer == "ok" => Ok(()),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+            Err(error.into())
+        }
+        _ => Err(StoreError::Unopenable {
+            location: path.display().to_string(),
+            reason: DAMAGED.into(),
+        }),
+    }
 }
 
 /// What keeps this process from reading or writing the file.

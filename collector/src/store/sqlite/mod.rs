@@ -137,6 +137,9 @@ impl Store for Sqlite {
 
     fn changes(&self, after: Position) -> Result<Vec<Change>> {
         self.read(|reader| {
+            if after == Position::START {
+                file::check_nodes(reader, &self.path)?;
+            }
             if head(reader)? <= after {
                 return Ok(Vec::new());
             }
@@ -256,8 +259,16 @@ impl Store for Sqlite {
             for (node, heard) in contacts {
                 upsert.execute(params![node, heard.as_second(), now])?;
             }
+            write.connection().execute("UPDATE fleet SET contacts_saved = ?1", [now])?;
             Ok(())
         })
+    }
+
+    fn contacts_saved(&self) -> Result<Option<Timestamp>> {
+        let sql = "SELECT contacts_saved FROM fleet";
+        let saved: Option<i64> =
+            self.read(|reader| Ok(reader.query_row(sql, [], |row| row.get(0))?))?;
+        Ok(saved.map(Timestamp::from_second).transpose()?)
     }
 
     fn claim(&self, kind: FleetKind, overrule: bool) -> Result<FleetKind> {

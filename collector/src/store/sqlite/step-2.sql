@@ -14,3 +14,6 @@ CREATE TABLE silences (
     number INTEGER PRIMARY KEY,
     json TEXT NOT NULL
 ) STRICT;
+
+-- When a collector last saved whom it had heard from, in Unix seconds.
+ALTER TABLE fleet ADD COLUMN contacts_saved INTEGER;

@@ -73,6 +73,38 @@ fn a_flipped_bit_in_the_records_or_their_index_is_named_or_harmless() {
 }
 
 #[test]
+fn a_damaged_name_hides_no_node_and_a_backup_mends_it() {
+    let database = Database::sqlite();
+    append(&*database.connect(), &[("gpu-a", 1), ("gpu-b", 1)]);
+    let (sound, (all, _)) = (fs::read(database.path()).unwrap(), contents(&database.path()));
+    for page in [pages(&database, "nodes")[0], pages(&database, "sqlite_autoindex_nodes_1")[0]] {
+        let mut bytes = sound.clone();
+        let name = bytes[page..page + PAGE].windows(5).position(|it| it == b"gpu-b").unwrap();
+        bytes[page + name + 4] ^= 8;
+        fs::write(database.path(), bytes).unwrap();
+        let refusal = database.connect().changes(Position::START).unwrap_err().to_string();
+        assert!(refusal.contains("it is damaged; `gpuvitals backup`"), "{refusal}");
+
+        let (folder, mut damage) = (tempdir().unwrap(), 0);
+        let copy = folder.path().join("copy.db");
+        back_up(&database.path(), &copy, |_| damage += 1).unwrap();
+        let nodes = open(&copy, IfMissing::Fail).unwrap().changes(Position::START).unwrap();
+        assert_eq!(Vec::from_iter(nodes.iter().map(|it| &*it.node)), ["gpu-a", "gpu-b"]);
+        assert_eq!((contents(&copy).0, damage), (all.clone(), 1));
+    }
+}
+
+#[test]
+fn a_backup_goes_past_a_damaged_schema() {
+    let (database, all) = filled(Database::sqlite(), 2);
+    let mut bytes = fs::read(database.path()).unwrap();
+    let at = bytes.windows(12).position(|it| it == b"finding TEXT").unwrap();
+    bytes[at + 9] ^= 4;
+    fs::write(database.path(), bytes).unwrap();
+    assert_eq!(backed_up(&database.path()).0, all);
+}
+
+#[test]
 fn a_lost_page_costs_only_the_records_on_it() {
     let (database, all) = filled(Database::sqlite(), 60);
     let (leaves, index) =

@@ -25,7 +25,8 @@ pub(super) fn page(context: &PageContext<'_>, name: &str) -> PageResult {
     let (node, history) = query::node(context.fleet, context.snapshot, name)?;
     let asked =
         HistoryQuery { case: context.query.get("case").map(CaseName::new), ..Default::default() };
-    let past = context.fleet.past(context.snapshot, name, &asked)?;
+    let peers = context.fleet.peers_of(context.snapshot, &[name.into()], asked.case.as_ref())?;
+    let past = context.fleet.past(context.snapshot, name, &asked, &peers)?;
     let (now, simulated) = (context.snapshot.now(), Simulated::among([node.simulated]));
     let findings = context.snapshot.analysis.findings().iter();
     let findings = Vec::from_iter(findings.filter(|finding| finding.nodes.contains(&node.name)));

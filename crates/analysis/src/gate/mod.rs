@@ -9,7 +9,7 @@ mod waves;
 use std::collections::BTreeSet;
 
 use gpuvitals_model::{
-    compare_versions,
+    CaseName, compare_versions, component,
     finding::{CaseEffect, model_matches},
     rollout::{Gate, GateQuery, Rollout, Verdict},
     text::count,
@@ -71,9 +71,11 @@ pub(crate) fn answer(
         analysis.population().running(std::slice::from_ref(&rollout.target)) > 0
     };
     let any_running = rollouts.iter().any(is_running);
-    let mut awaited = Vec::new();
+    let (mut awaited, mut has_driver_paths) = (Vec::new(), false);
     for rollout in rollouts.into_iter().filter(|rollout| !any_running || is_running(rollout)) {
         judge(analysis, rollout, query, &mut gate);
+        let mut bounds = rollout.models.values().flat_map(|model| &model.bounds);
+        has_driver_paths |= bounds.any(|bound| bound.case.is_a_driver_path());
         awaited.extend(unexplained::concentrated(analysis, rollout, query));
         awaited.extend(stacks::stopped(&analysis.fleet, rollout, query));
         if query.nodes.is_empty() {
@@ -85,11 +87,14 @@ pub(crate) fn answer(
     }
     let version = format!("{} {}", query.component, query.version);
     let has_it = |set: &VersionSet| set.iter().any(is_meant);
-    awaited.extend(waves::named(&analysis.fleet, &query.nodes, &version, has_it));
+    awaited.extend(waves::named(&analysis.fleet, query, &version, has_it));
     if !awaited.is_empty() || gate.verdict == Verdict::Wait {
         gate.verdict = Verdict::Wait;
         let busy = waves::busy(&analysis.fleet, query, &version, has_it);
         gate.reasons.splice(..0, awaited.into_iter().chain(busy));
+    }
+    if component::is_the_driver(&query.component) && !has_driver_paths {
+        gate.not_covered.push(CaseName::DRIVER_PATHS.into());
     }
     gate.not_covered.push(BEYOND_THE_TESTS.into());
     gate

@@ -49,6 +49,15 @@ impl ModelCheck<'_> {
                 "no case that runs {0} has passed on it. Use a suite that has one, or a site test named {0}.", version.component
             ));
         }
+        let is_open = |case: &&CaseName| {
+            case.exercises(&version.component) == Some(true)
+                && self.acknowledged(Kind::Failure, Some(case)).next().is_none()
+        };
+        let failing = Vec::from_iter(self.model.failing.iter().filter(is_open));
+        if !failing.is_empty() {
+            let cases = few(&failing, NAMED);
+            missing.push(format!("what fails on {version} has not been tried without it: {cases}. Run that on a node with the older version."));
+        }
         let bounds =
             Vec::from_iter(self.model.bounds.iter().filter(|bound| !self.is_accepted(bound)));
         let times = || {

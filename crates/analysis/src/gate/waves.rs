@@ -2,6 +2,7 @@
 //! are untested, or never came back.
 
 use gpuvitals_model::{
+    component,
     rollout::GateQuery,
     text::{count, few},
 };
@@ -76,16 +77,34 @@ fn sentence(nodes: &[&str], what: &str) -> Option<String> {
         .then(|| format!("{} {what}: {}.", count(nodes.len(), "node"), few(nodes, NAMED)))
 }
 
+/// Whether a case that runs the component passes on the node, or none could.
+fn runs_it(member: &Member, component: &str, has_it: &impl Fn(&VersionSet) -> bool) -> bool {
+    let passes = |stay: Stay<'_>| {
+        let (unit, cut) = (stay.unit, &stay.unit.latest().cut);
+        let is_alone = unit.current.as_ref().is_some_and(|it| it.fitted.len() < 2);
+        let mut cases = unit.columns.iter().zip(&cut.cases).enumerate();
+        (component == component::NCCL && is_alone)
+            || cases.any(|(at, (column, case))| {
+                case.runs.latest > 0
+                    && cut.failures(at).is_none_or(|it| (it.latest[0] | it.latest[1]) & 1 == 0)
+                    && column.check.case().is_some_and(|it| it.exercises(component) != Some(false))
+            })
+    };
+    !component::needs_its_own_cases(component)
+        || member.stays().filter(|stay| has_it(&stay.unit.latest().versions)).any(passes)
+}
+
 /// What keeps the named nodes from counting as tested.
 pub(super) fn named(
     fleet: &Fleet,
-    nodes: &[String],
+    query: &GateQuery,
     version: &str,
     has_it: impl Fn(&VersionSet) -> bool,
 ) -> Vec<String> {
-    let [mut unknown, mut without, mut untested, mut partly, mut away] =
-        [(); 5].map(|()| Vec::new());
-    for name in nodes {
+    let [mut unknown, mut without, mut untested, mut unrun, mut partly, mut away] =
+        [(); 6].map(|()| Vec::new());
+    let component = query.component.to_ascii_lowercase();
+    for name in &query.nodes {
         let Some(member) = fleet.member(name) else {
             unknown.push(name.as_str());
             continue;
@@ -95,6 +114,7 @@ pub(super) fn named(
             Some(it) if it.passed == 0 || (it.needs_runs() && member.can_be_tested()) => {
                 untested.push(name)
             }
+            Some(_) if !runs_it(member, &component, &has_it) => unrun.push(name),
             Some(it) if !it.covers_all_gpus => partly.push(name),
             Some(_) if has_vanished(member) && !member.node.has_stopped => away.push(name),
             Some(_) => {}
@@ -104,6 +124,7 @@ pub(super) fn named(
         sentence(&unknown, "not in the fleet"),
         sentence(&without, &format!("yet to report {version}")),
         sentence(&untested, &format!("yet to pass tests on {version}")),
+        sentence(&unrun, &format!("yet to pass a case that runs {version}")),
         sentence(&partly, &format!("with GPUs that are yet to pass tests on {version}")),
         sentence(&away, "no longer reporting"),
     ];

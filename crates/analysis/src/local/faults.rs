@@ -147,6 +147,8 @@ impl<'a> Ailment<'a> {
         let (Self { unit, trouble, .. }, fitted) = (*self, self.fitted());
         let is_burned_in = self.burn_ins(gpus & fitted).min().is_some_and(|it| it > trouble.last);
         let is_repeated = trouble.runs > 1 || trouble.since < trouble.first;
+        // Routine patching does not mend a GPU.
+        let corrupts = (trouble.fault.kind, trouble.fault.blame) == (Kind::WrongResult, Blame::Gpu);
         match () {
             // The next one may have another length, and so another name.
             () if is_burned_in && self.check().case().is_some_and(|it| it.is_burn()) => {
@@ -164,7 +166,7 @@ impl<'a> Ailment<'a> {
             () if is_burned_in => {
                 (Standing::Recovered, "It passes again, and has passed a burn-in.")
             }
-            () if trouble.last < unit.stay.start => {
+            () if trouble.last < unit.stay.start && !corrupts => {
                 (Standing::Recovered, "It passes again, after a change.")
             }
             () if trouble.fault.kind == Kind::WrongResult => (

@@ -47,6 +47,8 @@ pub(crate) struct ModelEvidence {
     pub doubts: Vec<Doubt>,
     /// Cases that upgraded nodes know, and that have passed on none of them since.
     pub unproven: Vec<CaseName>,
+    /// Those of them that fail, and are not known to fail without the version too.
+    pub failing: Vec<CaseName>,
     /// Those that have passed.
     pub proven: Vec<CaseName>,
     /// Cases that they have timed only since.

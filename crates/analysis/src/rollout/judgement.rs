@@ -333,7 +333,11 @@ fn models<'a>(
         }
         model.bounds.extend(bound);
         if let Signal::Absence(probe) = &question.signal {
-            let has_passed = outcomes::has_passed(&rollout.group(question.scope, counts), probe);
+            let group = rollout.group(question.scope, counts);
+            let has_passed = outcomes::has_passed(&group, probe);
+            if !has_passed && outcomes::fails_with_no_precedent(&group, probe) {
+                model.failing.extend(probe.check.case().cloned());
+            }
             let cases = if has_passed { &mut model.proven } else { &mut model.unproven };
             cases.extend(probe.check.case().cloned());
         }

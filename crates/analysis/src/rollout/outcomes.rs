@@ -244,6 +244,16 @@ pub(super) fn has_passed(group: &Group<'_, '_, '_>, probe: &Probe) -> bool {
     group.trials().filter_map(|trial| Outcomes::of(probe, trial.stay)).any(|it| !it.any().is_full())
 }
 
+/// Whether it fails on upgraded nodes, and has been tried on no node without the version.
+pub(super) fn fails_with_no_precedent(group: &Group<'_, '_, '_>, probe: &Probe) -> bool {
+    let mut troubles = group.trials().filter_map(|it| Outcomes::of(probe, it.stay)?.trouble);
+    let mut controls = group.waves.iter().flat_map(|wave| &wave.controls);
+    probe.sweep.is_none()
+        && troubles.any(|it| it.fault.class.is_some())
+        && group.trials().all(|trial| before(probe, trial).is_none())
+        && controls.all(|control| Outcomes::of(probe, control.stay).is_none())
+}
+
 /// How much of a case there is in a stay's latest runs.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Coverage {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuvitals_model::{Outcome, Run};
+use gpuvitals_model::{Case, CaseResult, Run, case::Burn};
 use serde::{Deserialize, Serialize};
 
 use super::GpuSet;
@@ -13,25 +13,26 @@ use crate::clock::Tick;
 pub(super) struct BurnIns(BTreeMap<String, Tick>);
 
 impl BurnIns {
-    /// A GPU has passed if it ran every burn that it supports, and failed no case of the run.
+    /// A GPU has passed if it burned in every type that it supports, and failed no case of the run.
     pub(super) fn observe(&mut self, run: &Run, time: Tick) {
-        if !run.results.iter().any(|result| result.case.is_burn()) {
+        if !run.is_a_burn_in() {
             return;
         }
-        // For each GPU: whether it passed a burn, and whether anything spoils that.
-        let mut gpus: BTreeMap<&str, (bool, bool)> = BTreeMap::new();
-        for result in &run.results {
-            let Some(gpu) = run.gpu_of(result) else { continue };
-            let (has_passed, is_spoiled) = gpus.entry(&gpu.uuid).or_default();
-            match result.outcome {
-                Outcome::Pass => *has_passed |= result.case.is_burn(),
-                Outcome::Skipped(_) => *is_spoiled |= result.case.is_vital_to_burn_in(),
-                Outcome::Fail(_) => *is_spoiled = true,
-                Outcome::Unsupported(_) => {}
+        let burned_type =
+            |result: &CaseResult| match result.case.is_burn().then(|| result.case.case())?? {
+                Case::Burn(burn) => Some(burn.data),
+                _ => None,
+            };
+        for (at, gpu) in (0..).zip(&run.gpus) {
+            let own = || run.results.iter().filter(|result| result.gpu == Some(at));
+            let types = Vec::from_iter(own().filter_map(burned_type));
+            if !Burn::TYPES.iter().all(|it| types.contains(it))
+                || own().any(|result| result.outcome.failure().is_some())
+                || run.gaps_in_burn_in().any(|(_, gap)| gap.gpu == Some(at))
+            {
+                continue;
             }
-        }
-        for (uuid, _) in gpus.into_iter().filter(|&(_, outcome)| outcome == (true, false)) {
-            let latest = self.0.entry(uuid.into()).or_default();
+            let latest = self.0.entry(gpu.uuid.clone()).or_default();
             *latest = time.max(*latest);
             if self.0.len() > GpuSet::SLOTS
                 && let Some((oldest, _)) = self.0.iter().min_by_key(|&(_, time)| time)

@@ -124,8 +124,10 @@ impl Trouble {
             let failing = earlier.map(|it| it.failing).unwrap_or_default();
             let unbroken = earlier.filter(|_| !(failing - moment.removed).is_empty());
             let same = earlier.filter(|it| it.last >= moment.epoch_start);
+            // A wrong result that comes back is news however often it does.
             let uncleared = same.filter(|it| {
-                (is_flaky || it.fault.kind == Kind::WrongResult)
+                is_flaky
+                    && fault.kind != Kind::WrongResult
                     && moment.time.saturating_sub(it.last) < WEEK
                     && !(it.failed - moment.removed).is_empty()
             });

@@ -112,3 +112,59 @@ fn a_stack_that_stops_on_the_upgraded_nodes_alone_withholds_go() {
         assert_eq!(verdict(stopping), expected);
     }
 }
+
+const GEMM: &str = "gemm:m=8,n=8,k=8,type=f32";
+const REDUCE: &str = "nccl:op=all-reduce,bytes=4096,type=f32";
+const GATHER: &str = "nccl:op=all-gather,bytes=4096,type=f32";
+
+/// Nodes 0 to 4 of 8 go from one NCCL to the next in round 9.
+fn new_nccl() -> Lab {
+    let mut lab = Lab::new(0, 8);
+    lab.cases = [GEMM, REDUCE, GATHER].map(|it| (gpuvitals_model::CaseName::new(it), 0.003)).into();
+    lab.upgrade(0..8, 0, "nccl", "2.27");
+    lab.upgrade(0..5, 9, "nccl", "2.28");
+    lab
+}
+
+#[test]
+fn a_named_node_must_pass_a_case_that_runs_the_component() {
+    let mut lab = new_nccl();
+    lab.lives.insert(4, 12..16);
+    lab.effect(|draft| {
+        for case in [REDUCE, GATHER].into_iter().filter(|_| draft.node == 4).collect::<Vec<_>>() {
+            draft.end(case, &Outcome::Skipped("no worker".into()), |_| true);
+        }
+    });
+    let analysis = lab.analyse();
+    let ask = |node: &str| {
+        analysis.gate(&GateQuery { nodes: vec![node.into()], ..GateQuery::new("nccl", "2.28") })
+    };
+    assert_eq!(ask("n003").verdict, Verdict::Go);
+    assert_eq!(ask("n004").verdict, Verdict::Wait);
+    assert_eq!(ask("n004").reasons[0], "1 node yet to pass a case that runs nccl 2.28: n004.");
+}
+
+#[test]
+fn a_new_case_that_fails_withholds_go_until_the_old_version_fails_it_too() {
+    for (controls_run_it, expected) in [(false, Verdict::Wait), (true, Verdict::Go)] {
+        let mut lab = new_nccl();
+        lab.effect(move |draft| {
+            draft.end(GATHER, &Failure::new(Class::WrongResult, "").into(), |_| true);
+            if draft.round < 11 || (draft.node >= 5 && !controls_run_it) {
+                draft.run.results.retain(|it| &*it.case != GATHER);
+            }
+        });
+        assert_eq!(gate(&lab.analyse(), "nccl", "2.28"), expected);
+    }
+}
+
+#[test]
+fn go_on_a_driver_says_when_its_own_paths_were_not_timed() {
+    for (case, is_listed) in [("b", true), ("driver:of=launch", false)] {
+        let mut lab = Lab::new(0, 8);
+        lab.cases[1].0 = gpuvitals_model::CaseName::new(case);
+        lab.roll_out(5);
+        let gaps = lab.analyse().gate(&GateQuery::new("driver", "580")).not_covered;
+        assert_eq!(gaps.iter().any(|it| it.contains("launching")), is_listed, "{gaps:?}");
+    }
+}

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use gpuvitals_model::{Blame, CaseName, CaseResult, Origin, finding::Acknowledgement};
+use gpuvitals_model::{Blame, CaseName, CaseResult, Origin, case::Burn, finding::Acknowledgement};
 
 use super::*;
-
-const BURN: &str = "burn:type=bf16,seconds=75";
 
 impl Lab {
     /// Node 0 fails case `a` on the GPUs that `on` picks, in these rounds.
@@ -25,9 +23,17 @@ impl Lab {
         let stack = *self.stacks.last().unwrap();
         self.effect(move |draft| {
             if (draft.node, draft.round) == (0, round) && draft.run.stack == stack {
-                let on = |gpu| if gpu == 2 { outcome.clone() } else { Outcome::Pass };
-                let burn = |gpu| CaseResult::new(Some(gpu), CaseName::new(BURN), on(gpu));
-                (draft.run.results, draft.run.partial) = ((0..4).map(burn).collect(), true);
+                let burn = |gpu, data| {
+                    let case = CaseName::new(&format!("burn:type={data},seconds=75"));
+                    let is_it = gpu == 2 && case.contains("bf16");
+                    CaseResult::new(
+                        Some(gpu),
+                        case,
+                        if is_it { outcome.clone() } else { Outcome::Pass },
+                    )
+                };
+                let burns = (0..4).flat_map(|gpu| Burn::TYPES.map(|data| burn(gpu, data)));
+                (draft.run.results, draft.run.partial) = (burns.collect(), true);
             }
         });
     }
@@ -64,10 +70,10 @@ fn a_wrong_result_is_closed_by_a_burn_in_and_a_pass_of_its_case_and_by_neither_a
 #[test]
 fn a_burn_in_on_one_stack_counts_for_all_and_one_that_fails_for_none() {
     let crash = Failure { blame: Blame::Gpu, ..Failure::new(Class::Crash, "") };
-    let failed = format!("suspected gpu failure [] [{BURN}]");
+    let failed = "suspected gpu failure [] [burn:type=bf16,seconds=75]";
     for (outcome, expected) in [
         (Outcome::Pass, &["recovered gpu wrong-result [] [a]"][..]),
-        (crash.into(), &[&failed, "suspected gpu wrong-result [] [a]"]),
+        (crash.into(), &[failed, "suspected gpu wrong-result [] [a]"]),
     ] {
         expect(5, expected, |lab| {
             lab.stacks = vec!["train", "serve"];
@@ -107,11 +113,23 @@ fn new_gpus_close_a_fault_of_the_whole_node_only_by_passing_its_case() {
 }
 
 #[test]
-fn a_repair_that_changes_the_firmware_keeps_the_finding_on_record() {
-    expect(5, &["recovered gpu wrong-result [] [a]"], |lab| {
-        lab.break_gpus(Class::WrongResult, 9..12, |gpu| gpu == 2);
-        lab.upgrade([0], 12, "driver", "580");
-    });
+fn neither_an_upgrade_nor_part_of_a_burn_in_clears_a_gpu_s_wrong_results() {
+    for (burns, status) in [(0, "suspected"), (1, "suspected"), (usize::MAX, "recovered")] {
+        expect(5, &[&format!("{status} gpu wrong-result [] [a]")], |lab| {
+            lab.break_gpus(Class::WrongResult, 9..12, |gpu| gpu == 2);
+            lab.upgrade([0], 12, "driver", "580");
+            lab.burn_in(13, Outcome::Pass);
+            lab.effect(move |draft| {
+                let is_kept = |it: &CaseResult| {
+                    Burn::TYPES
+                        .iter()
+                        .take(burns)
+                        .any(|data| it.case.contains(&format!("={data},")))
+                };
+                draft.run.results.retain(|it| !it.case.is_burn() || is_kept(it));
+            });
+        });
+    }
 }
 
 #[test]
@@ -170,7 +188,7 @@ fn a_failure_that_recovered_and_came_back_is_no_longer_acknowledged() {
 }
 
 #[test]
-fn wrong_results_stay_acknowledged_over_passes_but_not_over_a_burn_in_or_a_week() {
+fn wrong_results_stay_acknowledged_only_until_they_come_back_after_a_pass() {
     let wrong = |again: usize| {
         move |lab: &mut Lab| {
             for rounds in [9..12, again..again + 1] {
@@ -178,7 +196,8 @@ fn wrong_results_stay_acknowledged_over_passes_but_not_over_a_burn_in_or_a_week(
             }
         }
     };
-    assert!(holds(3, 11, 16, wrong(15)));
+    assert!(holds(3, 11, 13, wrong(12)));
+    assert!(!holds(3, 11, 16, wrong(15)));
     assert!(!holds(3, 11, 46, wrong(45)));
     assert!(!holds(3, 11, 16, |lab| {
         wrong(15)(lab);

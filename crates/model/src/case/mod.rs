@@ -191,8 +191,16 @@ impl CaseName {
         self.starts_with("burn:")
     }
 
+    /// What goes unchecked in a change of driver, unless some case [`Self::is_a_driver_path`].
+    pub const DRIVER_PATHS: &str =
+        "The speed of launching, waiting and allocating, since no `driver` case was timed.";
+
+    pub fn is_a_driver_path(&self) -> bool {
+        self.starts_with("driver:")
+    }
+
     /// Whether a burn-in that skipped it has proved nothing of that GPU.
-    pub fn is_vital_to_burn_in(&self) -> bool {
+    pub(crate) fn is_vital_to_burn_in(&self) -> bool {
         self.is_burn() || self.starts_with("hardware:")
     }
 

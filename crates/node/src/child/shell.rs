@@ -32,7 +32,7 @@ struct Group(Vec<Child>);
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unfinished {
     #[error("ended with {status}{}{last_words}", if last_words.is_empty() { "" } else { ": " })]
-    Failed { status: ExitStatus, last_words: String },
+    Failed { status: ExitStatus, last_words: String, printed: Vec<u8> },
     #[error("did not end within {} s", .0.as_secs_f32())]
     TimedOut(Duration),
     #[error("{0}")]
@@ -104,12 +104,14 @@ impl Running {
         drop(self.group);
         let rest =
             |pipe: &Receiver<_>| pipe.recv_timeout(limit).map_err(|_| Unfinished::TimedOut(limit));
+        let printed = rest(&self.stdout)?;
         if status.success() {
-            return rest(&self.stdout);
+            return Ok(printed);
         }
         let words = String::from_utf8_lossy(&rest(&self.stderr)?).into_owned();
         Err(Unfinished::Failed {
             status,
+            printed,
             last_words: Vec::from_iter(words.split_whitespace()).join(" "),
         })
     }

@@ -8,8 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuvitals_model::{
-    Blame, Case, CaseName, CaseResult, Class, Failure, Measure, Outcome, Run, Scope, Status,
-    SweepReport,
+    Blame, Case, CaseName, CaseResult, Class, Failure, Measure, Outcome, Problem, Run, Scope,
+    Status, SweepReport,
     case::{EngineChoice, Pace},
     finding::Kind,
     text,
@@ -182,7 +182,7 @@ fn new_problems(before: &[Run], after: &[Run]) -> Vec<Harm> {
             .collect::<Vec<_>>()
     };
     let known: BTreeSet<_> = defects(before).iter().map(|problem| problem.class).collect();
-    let harm = |problem: gpuvitals_model::Problem| Harm {
+    let harm = |problem: Problem| Harm {
         kind: Kind::Failure,
         case: None,
         class: Some(problem.class),
@@ -280,11 +280,10 @@ pub(super) fn coverage(old: &[Run], new: &[Run]) -> (u64, Vec<String>) {
         let why = only[0].outcome.message().unwrap_or("only the new stack has it");
         *unanswered.entry(why).or_default() += 1;
     }
-    let obstacles = old[0]
-        .problems
-        .iter()
-        .chain(&new[0].problems)
-        .filter(|it| matches!(it.scope, Scope::Node | Scope::Untested));
+    let spoilt = old.iter().chain(new).flat_map(|run| &run.problems).filter(|it| cuts_short(it));
+    let obstacles = (old[0].problems.iter().chain(&new[0].problems))
+        .filter(|it| matches!(it.scope, Scope::Node | Scope::Untested))
+        .chain(spoilt);
     let obstacles: BTreeSet<_> = obstacles.map(|problem| problem.message.clone()).collect();
     let reasons = unanswered
         .into_iter()
@@ -319,9 +318,13 @@ fn is_shared(runs: &[Run]) -> bool {
     runs.iter().flat_map(|run| &run.gpus).any(|gpu| gpu.shared)
 }
 
-/// By a slow file system, say, which is no property of the stack.
+/// As a slow file system does, which unlike a declined suite is no property of the stack.
+fn cuts_short(problem: &Problem) -> bool {
+    problem.scope == Scope::Untested && problem.class != Class::ShapeLimit
+}
+
 fn was_cut_short(runs: &[Run]) -> bool {
-    runs[0].problems.iter().any(|problem| problem.scope == Scope::Untested)
+    runs.iter().flat_map(|run| &run.problems).any(cuts_short)
 }
 
 /// One result from each run. Of a group's, which are one for each GPU, the most telling.

@@ -36,6 +36,8 @@ pub struct Comparison {
     pub not_compared: Vec<String>,
     /// The changes of which no case passed, so that nothing is known of them.
     pub untested: Vec<Change>,
+    /// Why nothing being worse does not show that the new stack is no worse, if it does not.
+    pub inconclusive: Option<String>,
     /// For each suite with call counts whose timed cases passed on both.
     pub jobs: Vec<JobTime>,
 }
@@ -112,7 +114,7 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
     let mut improvements = findings::of(new, old, |harm| harm.passes_elsewhere);
     improvements.retain(|finding| finding.kind != Kind::NumericsChanged);
     improvements.iter_mut().for_each(|it| it.changes = findings::changes(old, new));
-    let (compared, not_compared) = differences::coverage(old, new);
+    let (compared, mut not_compared) = differences::coverage(old, new);
     let changes = findings::changes(old, new);
     let passed =
         || new.iter().flat_map(|run| &run.results).filter(|it| it.outcome == Outcome::Pass);
@@ -121,8 +123,36 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
             && new[0].versions.contains_key(component)
             && passed().all(|result| result.case.exercises(component) == Some(false))
     };
+    let untested = Vec::from_iter(changes.iter().filter(is_untested).cloned());
+    if changes.iter().any(|it| component::is_the_driver(&it.component))
+        && !passed().any(|it| it.case.is_a_driver_path())
+    {
+        not_compared.push(CaseName::DRIVER_PATHS.into());
+    }
+    let mut suites = (plan.suites.iter())
+        .map(|suite| {
+            let cases = Vec::from_iter(suite.entries.iter().map(|it| it.case.name()));
+            (format!("the suite {}", suite.name), passed().any(|it| cases.contains(&it.case)))
+        })
+        .chain(plan.site_tests.iter().filter(|test| test.is_for(stacks[1].name())).map(|test| {
+            let (whole, is_a_part) =
+                (test.case(), |it: &CaseName| it.starts_with(&format!("{}/", test.case())));
+            (whole.to_string(), passed().any(|it| is_a_part(&it.case)))
+        }));
+    let inconclusive = match () {
+        () if compared == 0 => Some("nothing could be compared".into()),
+        () if !untested.is_empty() => {
+            let changes = Vec::from_iter(untested.iter().map(Change::to_string)).join(", ");
+            Some(format!("nothing is worse, but no case passed that runs these: {changes}"))
+        }
+        () if passed().next().is_none() => Some("no case passed on the new stack".into()),
+        () => suites
+            .find(|(_, has_passed)| !has_passed)
+            .map(|(name, _)| format!("nothing is worse, but no case of {name} passed")),
+    };
     Comparison {
-        untested: changes.iter().filter(is_untested).cloned().collect(),
+        untested,
+        inconclusive,
         changes,
         findings: findings::of(old, new, |_| true),
         improvements,

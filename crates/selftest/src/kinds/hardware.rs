@@ -23,6 +23,8 @@ const STEPS: u64 = 512;
 /// For the driver's own needs.
 const SPARE_BYTES: u64 = 64 << 20;
 const LEAST_BLOCK: u64 = 2 << 20;
+/// A pass may leave out this much for contexts and libraries, or a tenth of the memory if that is more.
+const MOST_UNTESTED: u64 = 2 << 30;
 
 pub(super) fn run(
     handles: &Handles,
@@ -142,6 +144,11 @@ fn test_memory(
                 )
             }));
         }
+    }
+    let (_, all) = context.free_and_total_bytes()?;
+    let needed = all.saturating_sub(MOST_UNTESTED.max(all / 10));
+    if total < needed {
+        return Err(Error::NoRoom { needed, free: total });
     }
     let moved = 2 * patterns.count() as u64 * total;
     result.measure = Some(Measure::Throughput(moved as f64 / start.elapsed().as_secs_f64()));
