@@ -32,7 +32,8 @@ pub(crate) struct Agents {
 #[derive(Debug)]
 struct Agent {
     contact: Contact,
-    asks: Option<mpsc::Sender<PendingRequest>>,
+    /// Boxed, since a channel keeps room for 32 items whatever its bound, and each agent has one.
+    asks: Option<mpsc::Sender<Box<PendingRequest>>>,
     last: LastHeard,
     /// What is known of it comes from collectors that say when a stream ends.
     was_shared: bool,
@@ -120,7 +121,11 @@ impl Agents {
     }
 
     /// The node's requests go to this connection from now on, and to no earlier one.
-    pub(crate) fn connect(&self, node: &str, now: Timestamp) -> mpsc::Receiver<PendingRequest> {
+    pub(crate) fn connect(
+        &self,
+        node: &str,
+        now: Timestamp,
+    ) -> mpsc::Receiver<Box<PendingRequest>> {
         let (asks, receiver) = mpsc::channel(QUEUED_REQUESTS);
         let agent = Agent {
             contact: Contact::at(now),
@@ -208,7 +213,7 @@ impl Agents {
         let agent = agents.get(node).ok_or(RequestError::NoAgent)?;
         let asks = agent.asks.as_ref().ok_or(RequestError::Disconnected)?;
         let (reply, receiver) = oneshot::channel();
-        match asks.try_send(PendingRequest { request, reply }) {
+        match asks.try_send(Box::new(PendingRequest { request, reply })) {
             Ok(()) => Ok(receiver),
             Err(mpsc::error::TrySendError::Closed(_)) => Err(RequestError::Disconnected),
             Err(mpsc::error::TrySendError::Full(_)) => Err(RequestError::Stalled),

@@ -26,9 +26,9 @@ use gpuvitals_proto::{
 use quota::Quotas;
 use session::Session;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
 pub(crate) use writer::{WriteError, Writer};
 
 use crate::{Fleet, FleetError, security::Caller, store::FleetKind};
@@ -84,7 +84,7 @@ impl Ingest {
 
 #[tonic::async_trait]
 impl IngestService for Ingest {
-    type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
+    type ReportStream = BoxStream<ReportResponse>;
 
     async fn report(
         &self,
@@ -103,10 +103,10 @@ impl IngestService for Ingest {
             ingest.sessions.fetch_sub(1, Ordering::Relaxed);
             if let Err(status) = ended {
                 tracing::debug!("an agent's stream ended: {}", status.message());
-                down.send(Err(status)).await.ok();
+                down.send(Box::new(Err(status))).await.ok();
             }
         });
-        Ok(Response::new(ReceiverStream::new(responses)))
+        Ok(Response::new(Box::pin(ReceiverStream::new(responses).map(|boxed| *boxed))))
     }
 
     async fn submit(

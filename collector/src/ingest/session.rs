@@ -33,7 +33,8 @@ const HEARTBEAT_SECONDS: u32 = 30;
 /// Requests that one agent may leave unanswered.
 const OPEN_REQUESTS: usize = 16;
 
-type Downlink = mpsc::Sender<Result<ReportResponse, Status>>;
+/// Boxed, since a channel keeps room for 64 items or more whatever its bound.
+type Downlink = mpsc::Sender<Box<Result<ReportResponse, Status>>>;
 
 pub(super) struct Session<'a> {
     ingest: &'a Ingest,
@@ -213,7 +214,7 @@ impl<'a> Session<'a> {
 
     async fn send(&self, message: Down) -> Result<(), Status> {
         self.down
-            .send(Ok(message.into()))
+            .send(Box::new(Ok(message.into())))
             .await
             .map_err(|_| Status::cancelled("the agent has gone"))
     }
@@ -226,6 +227,8 @@ async fn oldest(in_flight: &mut VecDeque<(Vec<u8>, PendingCommit)>) -> Result<Do
     Ok(Down::Ack(Ack { ids: in_flight.pop_front().into_iter().map(|(id, _)| id).collect() }))
 }
 
-async fn next_ask(asks: &mut Option<mpsc::Receiver<PendingRequest>>) -> Option<PendingRequest> {
-    asks.as_mut()?.recv().await
+async fn next_ask(
+    asks: &mut Option<mpsc::Receiver<Box<PendingRequest>>>,
+) -> Option<PendingRequest> {
+    asks.as_mut()?.recv().await.map(|ask| *ask)
 }
