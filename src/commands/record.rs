@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
     process::{self, Command, ExitStatus},
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, bail};
@@ -49,7 +49,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     // Finding out after the job would waste it.
     draft_for(&args.output)?;
-    let output = Output { path: &args.output, at_first: fs::read_to_string(&args.output).ok() };
+    let output = Output { path: &args.output, modified: modified(&args.output) };
     let [program, arguments @ ..] = &args.command[..] else {
         return output.write(read_logs(args)?).map(|()| Exit::Fine);
     };
@@ -114,8 +114,12 @@ fn follow(command: &mut Command, args: &Args, output: &Output<'_>) -> anyhow::Re
 
 struct Output<'a> {
     path: &'a Path,
-    /// If the file has changed by the end, another rank of the job has written it.
-    at_first: Option<String>,
+    /// At the start. If that has changed by the end, another rank of the job has written it.
+    modified: Option<SystemTime>,
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
 }
 
 impl Output<'_> {
@@ -133,8 +137,7 @@ impl Output<'_> {
         // Not every file system has locks.
         let folder = File::open(std::path::absolute(output)?.with_file_name(""));
         folder.as_ref().map(File::lock).ok();
-        let theirs =
-            fs::read_to_string(output).ok().filter(|it| Some(it) != self.at_first.as_ref());
+        let theirs = fs::read_to_string(output).ok().filter(|_| modified(output) != self.modified);
         if let Some(Ok(theirs)) = theirs.map(|it| SuiteFile::parse("", &it)) {
             recording.suite.join(theirs);
         }

@@ -289,24 +289,20 @@ impl Assessment<'_> {
     /// Corruption comes and goes, so a second round of passes proves no more than the first did.
     fn weigh_relapses(&mut self, context: &FleetContext) {
         let (now, HealthState { gpus, boards, .. }) = (self.now, self.state);
-        let moved = context.removed.iter().filter(|(uuid, _)| gpus.contains_key(uuid)).filter_map(
-            |(uuid, there)| {
-                let is_wrong_here = boards.get(uuid).is_some_and(|here| here.was_wrong(now));
-                let why = match there.was_wrong(now) && is_wrong_here {
-                    true => Some("it has computed wrong results in two nodes"),
-                    false => there
-                        .has_relapsed(now)
-                        .then_some("its wrong results kept coming back in another node"),
-                };
-                Some((uuid, why?))
-            },
-        );
-        let relapsed = boards
-            .iter()
-            .filter(|(uuid, board)| board.has_relapsed(now) && gpus.contains_key(*uuid));
-        let relapsed =
-            relapsed.map(|(uuid, _)| (uuid, "its wrong results came back after it had passed"));
-        for (uuid, why) in relapsed.chain(moved) {
+        for uuid in gpus.keys() {
+            let here = boards.get(uuid);
+            let elsewhere = || context.removed.get(uuid).into_iter().flatten();
+            let why = if here.is_some_and(|it| it.has_relapsed(now)) {
+                "its wrong results came back after it had passed"
+            } else if elsewhere().any(|it| it.has_relapsed(now)) {
+                "its wrong results kept coming back in another node"
+            } else if here.is_some_and(|it| it.was_wrong(now))
+                && elsewhere().any(|it| it.was_wrong(now))
+            {
+                "it has computed wrong results in two nodes"
+            } else {
+                continue;
+            };
             self.add(Health::Faulty, Action::Replace, Some(uuid), why.into());
         }
     }

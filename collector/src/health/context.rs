@@ -1,7 +1,7 @@
 //! What the rest of the fleet says about a node: the findings that name it, and whether its cohort
 //! share its failures.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gpuvitals_model::{
     Blame, CaseName, OpenFailure,
@@ -16,8 +16,8 @@ pub(crate) struct FleetContext {
     findings: HashMap<String, Vec<usize>>,
     /// Cases that fail on most nodes that run them under the same conditions.
     widespread: BTreeSet<(Cohort, CaseName)>,
-    /// GPUs that have left a node after wrong results, and may turn up in another.
-    pub(super) removed: Vec<(String, Board)>,
+    /// By UUID: GPUs that have left nodes after wrong results, and may turn up in another.
+    pub(super) removed: BTreeMap<String, Vec<Board>>,
 }
 
 /// Nodes that should get the same answers: one GPU model, and one stack at the same versions.
@@ -55,9 +55,10 @@ impl FleetContext {
         for state in states.clone() {
             // Other ids, as in imported tables, are not unique in a fleet.
             let has_left =
-                |uuid: &String| !state.gpus.contains_key(uuid) && uuid.starts_with("GPU-");
-            let removed = state.boards.iter().filter(|(uuid, _)| has_left(uuid));
-            context.removed.extend(removed.map(|(uuid, board)| (uuid.clone(), board.clone())));
+                |uuid: &String| uuid.starts_with("GPU-") && !state.gpus.contains_key(uuid);
+            for (uuid, board) in state.boards.iter().filter(|(uuid, _)| has_left(uuid)) {
+                context.removed.entry(uuid.clone()).or_default().push(board.clone());
+            }
         }
 
         let mut failing: HashMap<Cohort, HashMap<&CaseName, usize>> = HashMap::new();

@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{Router, routing::post};
-use gpuvitals_standins::{Effect::WrongValue, Library, Rig};
+use gpuvitals_standins::{Effect::WrongValue, Library, Rig, script::Sensor};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -138,6 +138,15 @@ pub(crate) fn go_through(database: PathBuf) {
         3,
         "passes alone do not clear wrong results"
     );
+    let awaits_remap = |count| {
+        sick.edit(|script| script.gpus[1].set(Sensor::RemapPending, count));
+        let is_told = || ask("nodes gpu07")["nodes"][0]["reasons"].to_string().contains("bad row");
+        wait_until("the reading", || is_told() == (count > 0));
+    };
+    awaits_remap(1);
+    let degraded = server.run("retest gpu07 --suite burn-in --duration 1s --wait");
+    assert!(degraded.code == 3 && degraded.stdout.contains("still degraded"), "{degraded:?}");
+    awaits_remap(0);
     let burned = server.run("retest gpu07 --suite burn-in --duration 1s --wait").succeeded();
     assert!(burned.stdout.contains("Healthy:"), "{burned:?}");
     assert_eq!(ask(&format!("regressions {id}"))["findings"][0]["status"], "recovered");

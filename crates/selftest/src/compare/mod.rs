@@ -129,16 +129,6 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
     {
         not_compared.push(CaseName::DRIVER_PATHS.into());
     }
-    let mut suites = (plan.suites.iter())
-        .map(|suite| {
-            let cases = Vec::from_iter(suite.entries.iter().map(|it| it.case.name()));
-            (format!("the suite {}", suite.name), passed().any(|it| cases.contains(&it.case)))
-        })
-        .chain(plan.site_tests.iter().filter(|test| test.is_for(stacks[1].name())).map(|test| {
-            let (whole, is_a_part) =
-                (test.case(), |it: &CaseName| it.starts_with(&format!("{}/", test.case())));
-            (whole.to_string(), passed().any(|it| is_a_part(&it.case)))
-        }));
     let inconclusive = match () {
         () if compared == 0 => Some("nothing could be compared".into()),
         () if !untested.is_empty() => {
@@ -146,9 +136,8 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
             Some(format!("nothing is worse, but no case passed that runs these: {changes}"))
         }
         () if passed().next().is_none() => Some("no case passed on the new stack".into()),
-        () => suites
-            .find(|(_, has_passed)| !has_passed)
-            .map(|(name, _)| format!("nothing is worse, but no case of {name} passed")),
+        () => without_a_pass(plan, stacks[1].name(), &Vec::from_iter(passed().map(|it| &it.case)))
+            .map(|name| format!("nothing is worse, but no case of {name} passed")),
     };
     Comparison {
         untested,
@@ -160,6 +149,22 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
         not_compared,
         jobs,
     }
+}
+
+/// A suite file or a site test that was asked for, and of which nothing passed.
+fn without_a_pass(plan: &Plan, stack: &str, passed: &[&CaseName]) -> Option<String> {
+    let suite = plan
+        .suites
+        .iter()
+        .find(|suite| suite.entries.iter().all(|it| !passed.contains(&&it.case.name())));
+    let tests = plan.site_tests.iter().filter(|test| test.is_for(stack));
+    let mut tests = tests.map(|test| test.case().to_string());
+    let has_a_pass = |test: &String| {
+        passed.iter().any(|it| it.split_once('/').is_some_and(|(whole, _)| whole == test))
+    };
+    suite
+        .map(|it| format!("the suite {}", it.name))
+        .or_else(|| tests.find(|test| !has_a_pass(test)))
 }
 
 /// The plan with only these tests. A case of a suite stays in it, and so is run in the same way.
