@@ -147,6 +147,7 @@ impl Output<'_> {
             .with_context(|| format!("cannot write {}", output.display()))
     }
 }
+
 fn draft_for(output: &Path) -> anyhow::Result<NamedTempFile> {
     let cannot = || format!("cannot write {}", output.display());
     anyhow::ensure!(output.is_file() || !output.exists(), "{}: it is not a file", cannot());

@@ -405,9 +405,7 @@ impl GpuState {
             uuid.is_empty() || run.gpu_of(result).is_some_and(|gpu| gpu.uuid == uuid && !gpu.shared)
         };
         let results = || run.results.iter().filter(is_here);
-        if self.failures.iter().any(may_go)
-            && results().any(|result| matches!(result.outcome, Outcome::Pass | Outcome::Fail(_)))
-        {
+        if self.failures.iter().any(may_go) && results().any(|result| result.outcome.has_run()) {
             self.failures.retain(|open| !may_go(open) || results().any(|it| open.is_kept_by(it)));
         }
     }

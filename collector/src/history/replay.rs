@@ -348,7 +348,7 @@ impl<'a> Replay<'a> {
             self.past.has_the_case = true;
             let gpu = run.gpu_of(result);
             let model = gpu.or(run.gpus.first()).map_or("", |gpu| &gpu.model);
-            let cost = self.peers.cost_at(self.node, &run.stack, model, time);
+            let cost = || self.peers.cost_at(self.node, &run.stack, model, time);
             let throughput = if let Some(Measure::Throughput(rate)) = result.measure {
                 Some(rate)
             } else {
@@ -367,7 +367,7 @@ impl<'a> Replay<'a> {
                     throughput,
                     peers: result
                         .measure
-                        .and(cost)
+                        .and_then(|_| cost())
                         .map(|cost| if throughput.is_some() { cost.recip() } else { cost }),
                     shared: gpu.is_some_and(|gpu| gpu.shared),
                 }

@@ -31,7 +31,6 @@ mod version;
 pub use analysis::Analysis;
 pub use analyzer::{Analyzer, Overlay};
 pub use levels::{Comparison, Subject};
-
 pub use presence::Contact;
 pub use reruns::{Rerun, RerunReason};
 pub use summary::{Dimension, Footprint, Late, NodeSummary, Pins, Profile, SummaryFormat4};

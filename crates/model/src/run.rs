@@ -183,6 +183,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// It was neither declined nor skipped.
+    pub fn has_run(&self) -> bool {
+        matches!(self, Self::Pass | Self::Fail(_))
+    }
+
     pub fn status(&self) -> Status {
         match self {
             Self::Pass => Status::Pass,

@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use gpuvitals_model::{
-    Case, CaseResult, Class, Gpu, Problem, Revision, Run, Scope, Status, SuiteFile, case::Subject,
-    device::Device,
+    Case, Class, Gpu, Problem, Revision, Run, Scope, SuiteFile, case::Subject, device::Device,
 };
 use gpuvitals_node::{
     child::{self, Stuck},
@@ -123,12 +122,11 @@ fn test_here(stack: &Stack, plan: &Plan, control: &Control) -> Run {
 
 /// Other cases that pass are no evidence for a job none of whose calls could be made.
 fn unrun(suite: &SuiteFile, run: &Run) -> Option<Problem> {
-    let has_run = |it: &CaseResult| matches!(it.outcome.status(), Status::Pass | Status::Fail);
-    run.results.iter().find(|it| has_run(it))?;
+    run.results.iter().find(|it| it.outcome.has_run())?;
     let cases = HashSet::<_>::from_iter(suite.entries.iter().map(|entry| entry.case.name()));
     let mut results = run.results.iter().filter(|result| cases.contains(&result.case)).peekable();
     let why = results.peek()?.outcome.message()?.to_owned();
-    (!results.any(has_run)).then(|| Problem {
+    (!results.any(|it| it.outcome.has_run())).then(|| Problem {
         scope: Scope::Untested,
         class: Class::ShapeLimit,
         message: format!("stack {} runs no case of the suite {}: {why}", run.stack, suite.name),

@@ -92,7 +92,7 @@ impl SiteTest {
             let Body::Run(row) = record.map_err(|error| error.to_string())?.body else { continue };
             printed.versions.extend(row.versions);
             for result in row.results {
-                let case = format!("site:{}/{}", self.name, result.case);
+                let case = format!("{}/{}", self.case(), result.case);
                 if case.len() > LONGEST_NAME || printed.results.len() == MOST_RESULTS {
                     return Err(format!(
                         "it has over {MOST_RESULTS} cases, or one too long a name"
@@ -119,8 +119,7 @@ struct Printed {
 impl Printed {
     /// A command that tested nothing must not vouch for the GPU.
     fn outcome(&self) -> Outcome {
-        let has_run = |it: &CaseResult| matches!(it.outcome, Outcome::Pass | Outcome::Fail(_));
-        if self.results.iter().any(has_run) {
+        if self.results.iter().any(|it| it.outcome.has_run()) {
             Outcome::Pass
         } else {
             Outcome::Skipped("none of its cases ran".into())

@@ -89,6 +89,7 @@ impl Load {
             action: Action::Reset,
         })
     }
+
     fn of(before: &Readings, all: &[Readings]) -> Self {
         let own = || all.iter().filter(|it| it.uuid == before.uuid);
         let loaded = || own().filter(|it| it.utilization_pct >= Some(LOADED_PCT));

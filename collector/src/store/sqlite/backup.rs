@@ -42,12 +42,7 @@ impl Backup {
             target.pragma_update(None, "application_id", file::APPLICATION_ID)?;
             let schema: u32 = source.pragma_query_value(None, "user_version", |row| row.get(0))?;
             target.pragma_update(None, "user_version", schema)?;
-            // Not the source's own schema, which may be damaged too.
-            file::SCHEMA.iter().take(schema as usize).try_for_each(|step| target.execute_batch(step))?;
-            target.execute("DELETE FROM fleet", [])?;
-            let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'records'";
-            let tables: rusqlite::Result<Vec<String>> = target.prepare(sql)?.query_map([], |row| row.get(0))?.collect();
-            for name in tables? {
+            for name in create_tables(&target, schema)? {
                 if !copy_table(source, &target, &name)? {
                     damaged(Damage(format!(
                         "the table {name} is damaged, and some of it was left out"
@@ -56,10 +51,12 @@ impl Backup {
             }
             copy_records(source, &target, damaged)?;
             if file::check_nodes(source, Path::new("")).is_err() {
-                damaged(Damage("the list of nodes is damaged, and was made anew from the records".into()));
+                let what = "the list of nodes is damaged, and was made anew from the records";
+                damaged(Damage(what.into()));
                 target.execute_batch(
                     "DELETE FROM checkpoints;
-                     DELETE FROM nodes WHERE node NOT IN (SELECT node FROM records UNION SELECT node FROM digests)",
+                     DELETE FROM nodes WHERE node NOT IN
+                         (SELECT node FROM records UNION SELECT node FROM digests)",
                 )?;
             }
             // Nothing opens without this row.
@@ -71,6 +68,14 @@ impl Backup {
             Ok(change.commit()?)
         })
     }
+}
+
+/// Makes them empty, and names all but `records`. The source's own schema may be damaged.
+fn create_tables(target: &Connection, schema: u32) -> rusqlite::Result<Vec<String>> {
+    file::SCHEMA.iter().take(schema as usize).try_for_each(|step| target.execute_batch(step))?;
+    target.execute("DELETE FROM fleet", [])?;
+    let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'records'";
+    target.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
 }
 
 /// Says whether all of it could be read.

@@ -23,12 +23,13 @@ impl BurnIns {
                 Case::Burn(burn) => Some(burn.data),
                 _ => None,
             };
+        let with_gaps = Vec::from_iter(run.gaps_in_burn_in().map(|(_, gap)| gap.gpu));
         for (at, gpu) in (0..).zip(&run.gpus) {
             let own = || run.results.iter().filter(|result| result.gpu == Some(at));
             let types = Vec::from_iter(own().filter_map(burned_type));
             if !Burn::TYPES.iter().all(|it| types.contains(it))
                 || own().any(|result| result.outcome.failure().is_some())
-                || run.gaps_in_burn_in().any(|(_, gap)| gap.gpu == Some(at))
+                || with_gaps.contains(&Some(at))
             {
                 continue;
             }

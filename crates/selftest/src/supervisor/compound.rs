@@ -133,7 +133,7 @@ impl Supervisor<'_> {
             },
         };
         let mut whole = CaseResult::new(None, whole.name(), outcome);
-        if matches!(whole.outcome, Outcome::Pass | Outcome::Fail(_)) {
+        if whole.outcome.has_run() {
             whole.sweep = Some(Box::new(report));
         }
         [vec![whole], failures].concat()

@@ -71,19 +71,16 @@ impl Window {
 
     /// The host and the time of a line, or else of the nearest that has them.
     pub(super) fn origin(&self, line: usize) -> Origin {
-        let nearest = || {
-            let around = (1..=MARGIN).flat_map(|by| [line.checked_sub(by), Some(line + by)]);
-            [line].into_iter().chain(around.flatten()).filter(|&line| line < self.lines.len())
-        };
+        let around = (1..=MARGIN).flat_map(|by| [line.checked_sub(by), Some(line + by)]);
+        let mut nearest =
+            [line].into_iter().chain(around.flatten()).filter(|&line| line < self.lines.len());
         // What follows an error is logged within moments, and what precedes it may be days old.
-        let later_first = (line..self.lines.len().min(line + MARGIN + 1)).chain(nearest());
+        let earlier = (line.saturating_sub(MARGIN)..line).rev();
+        let mut later_first = (line..self.lines.len().min(line + MARGIN + 1)).chain(earlier);
         let time = |line| {
             let reach = self.prefix(line).len() + STAMP_REACH;
             LoggedTime::in_line(&self.opening(line), reach, self.lines[line].number)
         };
-        Origin {
-            host: nearest().find_map(|line| self.host(line)),
-            time: later_first.filter_map(time).next(),
-        }
+        Origin { host: nearest.find_map(|line| self.host(line)), time: later_first.find_map(time) }
     }
 }
