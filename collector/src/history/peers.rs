@@ -33,7 +33,9 @@ impl Fleet {
             let mut costs = Vec::new();
             self.each_record(&node, Default::default(), |record| {
                 if let Body::Run(run) = &record.body {
-                    costs.extend(cost(run, case).map(|(kind, cost)| (kind, (record.time, cost))));
+                    costs.extend(
+                        by_model(run, case).map(|(kind, cost)| (kind, (record.time, cost))),
+                    );
                 }
             })?;
             Ok((node, costs))
@@ -48,13 +50,21 @@ impl Fleet {
     }
 }
 
-fn cost(run: &Run, case: &CaseName) -> Option<((String, String), f64)> {
+/// Each with its stack and GPU model.
+fn by_model<'a>(
+    run: &'a Run,
+    case: &CaseName,
+) -> impl Iterator<Item = ((String, String), f64)> + use<'a> {
     let results = run.results.iter().filter(|it| it.case == *case);
     let results = results.filter(|it| run.gpu_of(it).is_none_or(|gpu| !gpu.shared));
-    let costs = Vec::from_iter(results.filter_map(|it| it.cost()));
-    let model = run.gpus.first().map(|gpu| gpu.model.clone()).unwrap_or_default();
-    let mean = costs.iter().sum::<f64>() / costs.len() as f64;
-    (!costs.is_empty()).then(|| ((run.stack.clone(), model), mean))
+    let mut models = BTreeMap::<&str, Vec<f64>>::new();
+    for (result, cost) in results.filter_map(|it| Some((it, it.cost()?))) {
+        let model = run.gpu_of(result).or(run.gpus.first()).map_or("", |gpu| &gpu.model);
+        models.entry(model).or_default().push(cost);
+    }
+    models.into_iter().map(|(model, costs)| {
+        ((run.stack.clone(), model.into()), costs.iter().sum::<f64>() / costs.len() as f64)
+    })
 }
 
 impl Peers {
@@ -77,5 +87,25 @@ impl Peers {
         let mut costs = Vec::from_iter(others.filter_map(|(_, costs)| nearest(costs)));
         costs.sort_by(f64::total_cmp);
         Some(costs.get(costs.len() / 2)?.midpoint(costs[(costs.len() - 1) / 2]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuvitals_model::Measure;
+
+    use super::*;
+
+    #[test]
+    fn a_node_s_gpu_models_are_kept_apart() {
+        let record = crate::fixtures::run("a", 0, |run| {
+            for (at, (model, seconds)) in [("A100", 2.0), ("H100", 1.0)].into_iter().enumerate() {
+                run.gpus[at].model = model.into();
+                run.results[at].measure = Some(Measure::Seconds(seconds));
+            }
+        });
+        let Body::Run(run) = &record.body else { unreachable!() };
+        let costs = by_model(run, &run.results[0].case).map(|((_, model), cost)| (model, cost));
+        assert_eq!(Vec::from_iter(costs), [("A100".into(), 2.0), ("H100".into(), 1.0)]);
     }
 }
