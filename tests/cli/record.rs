@@ -214,8 +214,19 @@ fn compare_estimates_the_job_s_time_even_when_its_tuned_engine_is_gone() {
         (&[tuned].into(), &"bert".into())
     );
     assert_eq!(json["jobs"][0]["change_pct"].as_f64().unwrap().round(), 25.0);
+}
 
-    rig.inject(WrongValue.on("conv"));
-    let checked = run(&rig, &format!("check --stack {new} --suite bert.toml")).exits(4);
-    assert_says(&checked.first_failure()["message"], "on eng");
+#[test]
+fn a_job_that_tunes_is_tested_on_every_engine_that_it_could_get() {
+    let rig = node(1);
+    let seconds = || run(&rig, "check --suite job.toml").exits(0).results()[0]["seconds"].as_f64();
+    let suite = format!("cases = [{{ calls = 1, case = '{GEMM},engine=algo21' }}]");
+    fs::write(rig.path().join("job.toml"), suite).unwrap();
+    let usual = seconds().unwrap();
+    rig.inject(Slower(5.0).on("gemm:engine=21"));
+    assert_eq!((seconds().unwrap() / usual).round(), 1.0);
+
+    rig.inject(WrongValue.on("gemm:engine=66"));
+    let checked = run(&rig, "check --suite job.toml").exits(4);
+    assert_says(&checked.first_failure()["message"], "on algo66");
 }

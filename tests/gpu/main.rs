@@ -16,6 +16,7 @@ mod machine;
 #[path = "../cli/support/metrics.rs"]
 mod metrics;
 mod readings;
+mod recordings;
 mod reports;
 mod scrapes;
 #[allow(dead_code)]

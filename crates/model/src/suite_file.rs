@@ -76,10 +76,12 @@ impl SuiteFile {
         Ok(Self { name: name.into(), stack: None, entries })
     }
 
-    /// Adds another rank's cases, as far as there is room. Ranks run side by side, so counts do not add up.
+    /// Adds another rank's cases, as far as there is room. Ranks run side by side, so counts do not
+    /// add up, and each tunes for itself.
     pub fn join(&mut self, other: Self) {
         for entry in other.entries {
-            match self.entries.iter_mut().find(|it| it.case == entry.case) {
+            let is_same = |it: &Case| *it == entry.case || it.is_tuned_like(&entry.case);
+            match self.entries.iter_mut().find(|it| is_same(&it.case)) {
                 Some(same) => {
                     (same.calls, same.timed) =
                         (same.calls.max(entry.calls), same.timed || entry.timed)

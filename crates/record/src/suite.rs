@@ -1,10 +1,13 @@
 //! Makes a suite of the counted calls, and says what is not in it.
 
-use std::{collections::HashMap, fmt};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
 
 use gpuvitals_model::{
     Case, SuiteEntry, SuiteFile,
-    case::{Attention, AttentionPass, DataType, Rnn, RnnPass},
+    case::{Api, Attention, AttentionPass, DataType, Epilogue, Gemm, Rnn, RnnPass},
     text::{bytes, count, printable},
 };
 
@@ -26,11 +29,12 @@ impl From<Tally> for Recording {
         let (mut counted, summary) = tally.finish();
         fold_forward_passes(&mut counted);
         let mut entries = with_engines(&counted);
+        uncount_inner_products(&mut entries);
         let cost = |entry: &SuiteEntry| entry.calls as f64 * rough_seconds(&entry.case);
         entries.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
         let mut to_cover = TIMED_SHARE * entries.iter().map(cost).sum::<f64>();
         for (rank, entry) in entries.iter_mut().enumerate() {
-            entry.timed = to_cover > 0.0 && rank < MOST_TIMED;
+            entry.timed = to_cover > 0.0 && entry.calls > 0 && rank < MOST_TIMED;
             to_cover -= cost(entry);
         }
         Self { suite: SuiteFile { entries, ..SuiteFile::default() }, summary }
@@ -67,12 +71,37 @@ fn with_engines(counted: &[Counted]) -> Vec<SuiteEntry> {
         let is_chosen = it.can_name_its_engine() && (it.is_autotuned || choices[&it.case] > 1);
         let named = is_chosen.then(|| it.case.on_engine(&it.engine.parse().ok()?)).flatten();
         let case = named.unwrap_or_else(|| it.case.clone());
-        match entries.iter_mut().find(|entry| entry.case == case) {
+        // Each rank of a job tunes for itself.
+        let is_same =
+            |other: &Case| *other == case || it.is_autotuned && other.is_tuned_like(&case);
+        match entries.iter_mut().find(|entry| is_same(&entry.case)) {
             Some(entry) => entry.calls += it.calls,
             None => entries.push(SuiteEntry { case, calls: it.calls, timed: false }),
         }
     }
     entries
+}
+
+/// cuDNN has cuBLASLt multiply by the weights of RNNs and of 1×1 convolutions, so both log that work.
+/// Only their sizes tell these products from the job's own, so they are still checked.
+fn uncount_inner_products(entries: &mut [SuiteEntry]) {
+    let weights = |entry: &SuiteEntry| match &entry.case {
+        Case::Conv(it) if it.axes.iter().all(|axis| axis.filter == 1) => {
+            vec![[it.filters, it.channels]]
+        }
+        Case::Rnn(it) => [it.input, it.hidden, it.hidden * it.directions]
+            .map(|columns| [it.cell.gates() * it.hidden, columns])
+            .into(),
+        _ => Vec::new(),
+    };
+    let weights = HashSet::<_>::from_iter(entries.iter().flat_map(weights));
+    for entry in entries {
+        if let Case::Gemm(Gemm { m, n, k, api: Api::Lt, epilogue: Epilogue::None, .. }) = entry.case
+            && [[m, n], [n, m], [m, k], [k, m]].iter().any(|sizes| weights.contains(sizes))
+        {
+            entry.calls = 0;
+        }
+    }
 }
 
 /// Of one call on a recent GPU. It only ranks the cases, since the logs have no times.

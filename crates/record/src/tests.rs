@@ -135,6 +135,36 @@ fn an_autotuned_call_names_the_engine_that_was_chosen_and_its_trials_do_not_coun
 }
 
 #[test]
+fn ranks_that_tune_to_different_engines_share_one_case() {
+    let tuned = |last: u32| product(8, "algoId=6") + &product(8, &format!("algoId={last}"));
+    let second_rank = tuned(22).replace("[7]", "[8]");
+    let case = "gemm:m=256,n=8,k=512,type=f16,engine=algo21";
+    assert_cases(&(tuned(21) + &second_rank), &[&format!("2 {case}")]);
+
+    let mut suite = record(&tuned(21)).suite;
+    suite.join(record(&second_rank).suite);
+    assert_eq!(suite, record(&tuned(21)).suite);
+}
+
+#[test]
+fn the_products_inside_a_cudnn_call_are_checked_but_not_counted_twice() {
+    let uncounted = |log: &str| {
+        let entries = record(log).suite.entries;
+        assert!(entries.iter().all(|it| it.calls > 0 || !it.timed));
+        Vec::from_iter(entries.iter().filter(|it| it.calls == 0).map(|it| it.case.to_string()))
+    };
+    let of_the_gru = uncounted(&[CUBLASLT, CUDNN].concat());
+    assert!(of_the_gru.len() == 5 && of_the_gru.iter().all(|it| it.contains("tf32")));
+
+    let pointwise = entry("CONVOLUTION_FORWARD").replace("[128,64,3,3]", "[512,64,1,1]");
+    let inner = product(8, "").replace("256", "64");
+    assert_eq!(
+        uncounted(&(pointwise + &inner + &product(8, ""))),
+        ["gemm:m=64,n=8,k=512,type=f16,api=lt"]
+    );
+}
+
+#[test]
 fn varying_lengths_are_thinned_without_losing_a_kernel_or_a_call() {
     let kernel = |n| if n == 1234 { "algoId=2" } else { "algoId=1" };
     let recording = record(&String::from_iter((1..=2000).map(|n| product(n, kernel(n)))));

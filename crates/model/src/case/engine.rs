@@ -74,6 +74,12 @@ impl Case {
         format!("{},engine={engine}", Vec::from_iter(others).join(",")).parse().ok()
     }
 
+    /// Whether both name an engine, and differ in nothing else.
+    pub fn is_tuned_like(&self, other: &Self) -> bool {
+        let is_named = |case: &Self| matches!(case.engine(), EngineChoice::Named(_));
+        is_named(self) && is_named(other) && self.on_engine(&other.engine()).as_ref() == Some(other)
+    }
+
     /// Whether it stands for many cases, of which its result names those that did not pass.
     pub fn is_compound(&self) -> bool {
         match self {
