@@ -1,6 +1,6 @@
 //! The PyTorch scripts in `report`.
 
-use std::fs;
+use std::{fs, thread};
 
 use serde_json::json;
 
@@ -36,7 +36,7 @@ fn errors(case: &str) -> Vec<f64> {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_script_of_a_sound_case_runs_and_shows_only_rounding() {
-    for case in [
+    let cases = [
         "gemm:m=64,n=8,k=512,type=bf16",
         "gemm:m=64,n=24,k=128,type=tf32,trans=nt,batch=3,beta=1",
         "gemm:m=64,n=24,k=128,type=f16,trans=nn,epilogue=bias-gelu",
@@ -47,10 +47,17 @@ fn the_script_of_a_sound_case_runs_and_shows_only_rounding() {
         "attention:batch=1,heads=2,q=64,kv=128,dim=64,type=f16,mask=bias,scores=high",
         "attention:batch=1,heads=2,q=64,kv=128,dim=64,type=f16,mask=padding",
         "rnn:cell=gru,seq=8,batch=4,input=16,hidden=32,type=f32,layers=2,directions=2,pass=train",
-    ] {
-        let errors = errors(case);
-        assert!(!errors.is_empty() && errors.iter().all(|&it| it < 0.1), "{case}: {errors:?}");
-    }
+    ];
+    // Nearly all of a script's time goes on importing PyTorch.
+    thread::scope(|scope| {
+        for case in cases {
+            scope.spawn(move || {
+                let errors = errors(case);
+                println!("{case}: {errors:?}");
+                assert!(!errors.is_empty() && errors.iter().all(|&it| it < 0.1), "{case}");
+            });
+        }
+    });
 }
 
 #[test]

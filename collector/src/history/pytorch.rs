@@ -26,11 +26,14 @@ pub(super) fn script(case: &Case) -> Option<String> {
         DataType::Bf16 => "bfloat16",
         DataType::Fp8 | DataType::I8 | DataType::I32 => return None,
     };
-    let results = if trains {
-        "xs = [x.detach().requires_grad_() for x in xs]\n    y = f(*xs)\n    \
-         return [y, *torch.autograd.grad(y, xs, y.detach().sign())]"
+    let run = if trains {
+        "dy = torch.randn_like(f(*inputs))
+def run(xs):
+    xs = [x.detach().requires_grad_() for x in xs]
+    y = f(*xs)
+    return [y, *torch.autograd.grad(y, xs, dy.to(y.dtype))]"
     } else {
-        "with torch.no_grad():\n        return [f(*xs)]"
+        "@torch.no_grad()\ndef run(xs): return [f(*xs)]"
     };
     Some(format!(
         r#"import torch, torch.nn.functional as F, torch.utils.benchmark
@@ -39,8 +42,7 @@ torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {tf32}
 torch.manual_seed(0)
 def new(*shape): return torch.randn(shape, device=device, dtype=dtype)
 {body}
-def run(xs):
-    {results}
+{run}
 for got, exact in zip(run(inputs), run([x.double() for x in inputs])):
     print("error", ((got - exact).abs().max() / exact.abs().max()).item())
 print("seconds", torch.utils.benchmark.Timer("run(inputs)", globals=globals()).timeit(20).median)
