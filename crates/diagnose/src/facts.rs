@@ -65,6 +65,7 @@ gpuvitals_model::words! {
         Triton,
         AsyncAllocator,
         SecureBoot,
+        OtherDkmsModule,
         /// GPU memory is shared through fabric handles, which need an IMEX channel.
         FabricHandles,
         /// Its value is the other end of a connection that failed.

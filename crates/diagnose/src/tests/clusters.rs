@@ -29,6 +29,33 @@ fn healthy_output_is_harmless_and_changes_no_cause() {
 }
 
 #[test]
+fn what_deepspeed_and_nccl_try_in_vain_at_the_start_is_harmless() {
+    let step = "{'loss': 0.7, 'epoch': 2.0}\n";
+    for attempt in [
+        "df: /home/a/.triton/autotune: No such file or directory",
+        "/usr/bin/ld: cannot find -laio: No such file or directory\ncollect2: error: ld returned 1 exit status",
+        "ld: /cuda/libcufile.so: undefined reference to `dlvsym'\ncollect2: error: ld returned 1 exit status",
+        "n1:3:6 [0] create_plugin:257 NCCL WARN NET/OFI aws-ofi-nccl initialization failed",
+    ] {
+        let log = format!("[INFO] Setting ds_accelerator to cuda\n{attempt}\n{step}");
+        assert_eq!(first(&log), Class::Harmless, "{attempt}");
+        assert_eq!(first(&(log + "RuntimeError: CUDA out of memory.")), Class::OutOfMemory);
+    }
+}
+
+#[test]
+fn only_nvidia_s_module_is_the_driver_s_fault_when_dkms_fails() {
+    let failed = |module| {
+        format!(
+            "Error! Bad return status for module build on kernel: 6.8.0-45-generic (x86_64)\n\
+             Consult /var/lib/dkms/{module}/1.2/build/make.log for more information.\n"
+        )
+    };
+    assert_eq!(first(&failed("zfs")), Class::Unknown);
+    assert_eq!(first(&(failed("zfs") + &failed("nvidia-srv"))), Class::DriverFault);
+}
+
+#[test]
 fn a_failure_that_the_program_got_over_does_not_explain_its_end() {
     let complaint = "Failed to load the cuSPARSELt library\n";
     let end = "ValueError: no data\n";
