@@ -97,7 +97,12 @@ impl Header {
             }
             (wanted.at, is_wanted, is_renamed) = (Some(at), true, is_renamed || wanted.is_renamed);
         }
-        let role = Role::of(name).filter(|_| !is_renamed);
+        // A row's `seconds` would be taken over the throughput that a flag asks for.
+        let is_overruled = |role: &Role| {
+            *role == Role::Fixed(Column::Seconds)
+                && matches!(self.fixed[Column::Throughput as usize], Some(Place::Wanted(_)))
+        };
+        let role = Role::of(name).filter(|role| !is_renamed && !is_overruled(role));
         match role.map(|role| (self.place(&role), role)) {
             Some((Some(Place::At(earlier)), _)) => return Err(*earlier),
             Some((None, role)) => self.put(role, Place::At(at)),

@@ -37,6 +37,13 @@ fn any_table_reads_as_ours_with_the_flags() {
 }
 
 #[test]
+fn a_throughput_that_a_flag_asks_for_is_taken_over_a_column_called_seconds() {
+    let options = mapped("throughput=tokens", "time=2026-03-24;node=a", "", None);
+    let ours = "time,node,case,throughput\n2026-03-24,a,x,900";
+    assert_eq!(read_with("case,seconds,tokens\nx,60,900", &options), Ok(read(ours)));
+}
+
+#[test]
 fn a_whole_number_gives_one_name_however_it_is_written() {
     let options = mapped("case=kernel;case=size", "time=2026-03-24;node=a", "", None);
     let records =
