@@ -198,6 +198,29 @@ fn a_file_can_be_for_one_stack_and_only_its_timed_cases_have_times() {
 }
 
 #[test]
+fn a_job_that_tunes_is_checked_on_the_engines_that_it_tried_and_did_not_choose() {
+    let rig = node(1);
+    let trial = |id| {
+        let rest = format!(
+            "s/SSSMatmul/Matmul/; s/ beta/ algo=[algoId={id}] workSpaceSizeInBytes=0 beta/"
+        );
+        format!("log 4; sed -i '$ {{ {rest} }}' x$$")
+    };
+    let job = format!("CUBLASLT_LOG_FILE=x; {}; {}; mv x$$ job.log", trial(21), trial(66));
+    Ran::of(&mut record(rig.path(), "", &job)).succeeded();
+    Ran::of(gpuvitals("record -o job.toml --log job.log".split(' ')).current_dir(rig.path()))
+        .succeeded();
+    run(&rig, "check --suite job.toml").exits(0);
+
+    rig.inject(WrongValue.on("gemm:engine=21"));
+    let checked = run(&rig, "check --suite job.toml").exits(4);
+    assert_eq!(checked.outcomes()[..3], ["pass", "wrong-result", "wrong-result"]);
+    let failed = checked.results()[2]["case"].as_str().unwrap();
+    assert!(failed.contains("engine=algo21"), "{failed}");
+    run(&rig, &format!("check --case {failed}")).exits(4);
+}
+
+#[test]
 fn compare_estimates_the_job_s_time_even_when_its_tuned_engine_is_gone() {
     let rig = Rig::new(1);
     let [old, new] = [("old", "9.19.0"), ("new", "9.20.0")]
@@ -214,19 +237,8 @@ fn compare_estimates_the_job_s_time_even_when_its_tuned_engine_is_gone() {
         (&[tuned].into(), &"bert".into())
     );
     assert_eq!(json["jobs"][0]["change_pct"].as_f64().unwrap().round(), 25.0);
-}
 
-#[test]
-fn a_job_that_tunes_is_tested_on_every_engine_that_it_could_get() {
-    let rig = node(1);
-    let seconds = || run(&rig, "check --suite job.toml").exits(0).results()[0]["seconds"].as_f64();
-    let suite = format!("cases = [{{ calls = 1, case = '{GEMM},engine=algo21' }}]");
-    fs::write(rig.path().join("job.toml"), suite).unwrap();
-    let usual = seconds().unwrap();
-    rig.inject(Slower(5.0).on("gemm:engine=21"));
-    assert_eq!((seconds().unwrap() / usual).round(), 1.0);
-
-    rig.inject(WrongValue.on("gemm:engine=66"));
-    let checked = run(&rig, "check --suite job.toml").exits(4);
-    assert_says(&checked.first_failure()["message"], "on algo66");
+    rig.inject(WrongValue.on("conv"));
+    let checked = run(&rig, &format!("check --stack {new} --suite bert.toml")).exits(4);
+    assert_says(&checked.first_failure()["message"], "on eng");
 }

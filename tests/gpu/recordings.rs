@@ -25,7 +25,7 @@ fn a_job_with_a_defective_product_fails_on_that_case_alone() {
 
     let answer = gpuvitals(&format!("check --stack {} --suite {suite}", venv()));
     let cases = Vec::from_iter(answer.list("results").iter().map(|it| it["case"].to_string()));
-    assert!(cases.iter().any(|it| it.contains("conv:") && it.contains("engine=eng")), "{cases:?}");
+    assert!(cases.iter().any(|it| it.contains("conv:") && it.contains("engine=top")), "{cases:?}");
     let failed = Vec::from_iter(answer.failures().into_iter().map(|it| &it["case"]));
     assert_eq!(failed, ["gemm:m=440,n=40,k=31368,type=f16,epilogue=bias"]);
     assert_eq!(answer.code, 4);

@@ -1,6 +1,9 @@
 //! A site's own suite: a TOML file of cases, each with how often a job makes that call.
 
-use std::{collections::HashMap, fmt};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
@@ -79,8 +82,11 @@ impl SuiteFile {
     /// Adds another rank's cases, as far as there is room. Ranks run side by side, so counts do not
     /// add up, and each tunes for itself.
     pub fn join(&mut self, other: Self) {
+        let known = HashSet::<_>::from_iter(self.entries.iter().map(|it| it.case.clone()));
         for entry in other.entries {
-            let is_same = |it: &Case| *it == entry.case || it.is_tuned_like(&entry.case);
+            let top = entry.case.on_top_engines().filter(|it| known.contains(it));
+            let is_same =
+                |it: &Case| *it == entry.case || top.is_some() && it.on_top_engines() == top;
             match self.entries.iter_mut().find(|it| is_same(&it.case)) {
                 Some(same) => {
                     (same.calls, same.timed) =

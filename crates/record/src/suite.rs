@@ -2,11 +2,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt,
+    fmt, mem,
 };
 
 use gpuvitals_model::{
-    Case, SuiteEntry, SuiteFile,
+    Case, MOST_SUITE_CASES, SuiteEntry, SuiteFile,
     case::{Api, Attention, AttentionPass, DataType, Epilogue, Gemm, Rnn, RnnPass},
     text::{bytes, count, printable},
 };
@@ -22,14 +22,16 @@ pub struct Recording {
     /// The costliest case first.
     pub suite: SuiteFile,
     summary: Summary,
+    inner_calls: u64,
 }
 
 impl From<Tally> for Recording {
     fn from(tally: Tally) -> Self {
         let (mut counted, summary) = tally.finish();
         fold_forward_passes(&mut counted);
+        let inner_calls = uncount_inner_products(&mut counted);
         let mut entries = with_engines(&counted);
-        uncount_inner_products(&mut entries);
+        entries.truncate(MOST_SUITE_CASES);
         let cost = |entry: &SuiteEntry| entry.calls as f64 * rough_seconds(&entry.case);
         entries.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
         let mut to_cover = TIMED_SHARE * entries.iter().map(cost).sum::<f64>();
@@ -37,7 +39,7 @@ impl From<Tally> for Recording {
             entry.timed = to_cover > 0.0 && entry.calls > 0 && rank < MOST_TIMED;
             to_cover -= cost(entry);
         }
-        Self { suite: SuiteFile { entries, ..SuiteFile::default() }, summary }
+        Self { suite: SuiteFile { entries, ..SuiteFile::default() }, summary, inner_calls }
     }
 }
 
@@ -66,42 +68,55 @@ fn fold_forward_passes(counted: &mut Vec<Counted>) {
 fn with_engines(counted: &[Counted]) -> Vec<SuiteEntry> {
     let mut choices = HashMap::<_, usize>::new();
     counted.iter().for_each(|it| *choices.entry(&it.case).or_default() += 1);
-    let mut entries = Vec::<SuiteEntry>::new();
+    let (mut entries, mut tuned) = (Vec::<SuiteEntry>::new(), Vec::new());
     for it in counted {
         let is_chosen = it.can_name_its_engine() && (it.is_autotuned || choices[&it.case] > 1);
         let named = is_chosen.then(|| it.case.on_engine(&it.engine.parse().ok()?)).flatten();
         let case = named.unwrap_or_else(|| it.case.clone());
-        // Each rank of a job tunes for itself.
+        // Each start and each rank tunes for itself, and may get any of the engines that it tries.
+        let top = case.on_top_engines().filter(|_| it.is_autotuned);
         let is_same =
-            |other: &Case| *other == case || it.is_autotuned && other.is_tuned_like(&case);
+            |other: &Case| *other == case || top.is_some() && other.on_top_engines() == top;
         match entries.iter_mut().find(|entry| is_same(&entry.case)) {
             Some(entry) => entry.calls += it.calls,
             None => entries.push(SuiteEntry { case, calls: it.calls, timed: false }),
         }
+        tuned.extend(top.filter(|it| !tuned.contains(it)));
     }
+    entries.extend(tuned.into_iter().map(|case| SuiteEntry { case, calls: 0, timed: false }));
     entries
 }
 
 /// cuDNN has cuBLASLt multiply by the weights of RNNs and of 1×1 convolutions, so both log that work.
 /// Only their sizes tell these products from the job's own, so they are still checked.
-fn uncount_inner_products(entries: &mut [SuiteEntry]) {
-    let weights = |entry: &SuiteEntry| match &entry.case {
+fn uncount_inner_products(counted: &mut [Counted]) -> u64 {
+    // The two sizes of the weights, and the third if it is known.
+    let products = |it: &Counted| match &it.case {
         Case::Conv(it) if it.axes.iter().all(|axis| axis.filter == 1) => {
-            vec![[it.filters, it.channels]]
+            let pixels = it.y_shape()[2..].iter().product::<u64>();
+            [pixels, pixels * it.batch].map(|rows| ([it.filters, it.channels], Some(rows))).into()
         }
         Case::Rnn(it) => [it.input, it.hidden, it.hidden * it.directions]
-            .map(|columns| [it.cell.gates() * it.hidden, columns])
+            .map(|columns| ([it.cell.gates() * it.hidden, columns], None))
             .into(),
         _ => Vec::new(),
     };
-    let weights = HashSet::<_>::from_iter(entries.iter().flat_map(weights));
-    for entry in entries {
-        if let Case::Gemm(Gemm { m, n, k, api: Api::Lt, epilogue: Epilogue::None, .. }) = entry.case
-            && [[m, n], [n, m], [m, k], [k, m]].iter().any(|sizes| weights.contains(sizes))
+    let products = HashSet::<_>::from_iter(counted.iter().flat_map(products));
+    let is_inner = |&[a, b, third]: &[u64; 3]| {
+        [None, Some(third)].into_iter().any(|third| products.contains(&([a, b], third)))
+    };
+    let mut calls = 0;
+    for it in counted {
+        if let Case::Gemm(Gemm { m, n, k, api: Api::Lt, epilogue: Epilogue::None, .. }) = it.case
+            && [[m, n, k], [n, m, k], [m, k, n], [k, m, n], [n, k, m], [k, n, m]]
+                .iter()
+                .any(is_inner)
         {
-            entry.calls = 0;
+            calls += mem::take(&mut it.calls);
+            it.is_autotuned = false;
         }
     }
+    calls
 }
 
 /// Of one call on a recent GPU. It only ranks the cases, since the logs have no times.
@@ -176,6 +191,12 @@ impl Recording {
         notes.extend(
             omitted.iter().map(|(what, &n)| format!("Tested without {what}: {}.", in_calls(n))),
         );
+        notes.extend((self.inner_calls > 0).then(|| {
+            format!(
+                "Taken for cuDNN's own products, and not counted: {}.",
+                in_calls(self.inner_calls)
+            )
+        }));
         notes.extend(is_thinned.then(|| {
             format!("Lengths were thinned to {MOST_IN_A_GROUP} for each kernel, or fewer beyond {MOST_CASES} cases.")
         }));

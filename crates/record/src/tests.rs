@@ -123,6 +123,7 @@ fn an_autotuned_call_names_the_engine_that_was_chosen_and_its_trials_do_not_coun
         &[&*chosen, &trial, &trial, &chosen, &other, &chosen].concat(),
         &[
             &format!("2 {CONV},engine=eng62_k2.7_k13.1_k18.0_k25.1_k27.4_k28.1"),
+            &format!("0 {CONV},engine=top"),
             &format!("1 {CONV},pass=dgrad"),
         ],
     );
@@ -130,7 +131,10 @@ fn an_autotuned_call_names_the_engine_that_was_chosen_and_its_trials_do_not_coun
                     reductionScheme=REDUCTION_SCHEME_OUTPUT_TYPE clusterShape=CLUSTER_SHAPE_2x1x1";
     assert_cases(
         &(product(8, "algoId=6") + &product(8, settings)),
-        &["1 gemm:m=256,n=8,k=512,type=f16,engine=algo21_t23_k4_r4_s35_c3"],
+        &[
+            "1 gemm:m=256,n=8,k=512,type=f16,engine=algo21_t23_k4_r4_s35_c3",
+            "0 gemm:m=256,n=8,k=512,type=f16,engine=top",
+        ],
     );
 }
 
@@ -138,12 +142,21 @@ fn an_autotuned_call_names_the_engine_that_was_chosen_and_its_trials_do_not_coun
 fn ranks_that_tune_to_different_engines_share_one_case() {
     let tuned = |last: u32| product(8, "algoId=6") + &product(8, &format!("algoId={last}"));
     let second_rank = tuned(22).replace("[7]", "[8]");
-    let case = "gemm:m=256,n=8,k=512,type=f16,engine=algo21";
-    assert_cases(&(tuned(21) + &second_rank), &[&format!("2 {case}")]);
+    let case = "gemm:m=256,n=8,k=512,type=f16,engine";
+    assert_cases(
+        &(tuned(21) + &second_rank),
+        &[&format!("2 {case}=algo21"), &format!("0 {case}=top")],
+    );
 
     let mut suite = record(&tuned(21)).suite;
     suite.join(record(&second_rank).suite);
     assert_eq!(suite, record(&tuned(21)).suite);
+
+    // With another call between them, two engines are the job's own choice.
+    let pinned = record(&[product(8, "algoId=1"), product(9, ""), product(8, "algoId=2")].concat());
+    let mut suite = record(&product(9, "")).suite;
+    suite.join(pinned.suite);
+    assert_eq!(suite.entries.len(), 3);
 }
 
 #[test]
@@ -157,10 +170,11 @@ fn the_products_inside_a_cudnn_call_are_checked_but_not_counted_twice() {
     assert!(of_the_gru.len() == 5 && of_the_gru.iter().all(|it| it.contains("tf32")));
 
     let pointwise = entry("CONVOLUTION_FORWARD").replace("[128,64,3,3]", "[512,64,1,1]");
-    let inner = product(8, "").replace("256", "64");
+    // Its output has 16 × 29 × 29 pixels.
+    let [inner, own] = [13456, 13000].map(|n| product(n, "").replace("256", "64"));
     assert_eq!(
-        uncounted(&(pointwise + &inner + &product(8, ""))),
-        ["gemm:m=64,n=8,k=512,type=f16,api=lt"]
+        uncounted(&[pointwise, inner, own].concat()),
+        ["gemm:m=64,n=13456,k=512,type=f16,api=lt"]
     );
 }
 

@@ -13,6 +13,8 @@ pub enum EngineChoice {
     First,
     /// Each in turn, checked but not timed.
     All,
+    /// The same for the first few, which an autotuner tries.
+    Top,
     /// An engine and its settings, joined by `_`. Any of the settings may be left out.
     Named(Arc<str>),
 }
@@ -21,7 +23,7 @@ impl EngineChoice {
     /// Whether it allows the engine whose id `id` gives, which can take time.
     pub fn allows(&self, id: impl FnOnce() -> String) -> bool {
         match self {
-            Self::First | Self::All => true,
+            Self::First | Self::All | Self::Top => true,
             Self::Named(name) => {
                 let id = id();
                 name.split('_').all(|wanted| id.split('_').any(|part| part == wanted))
@@ -38,15 +40,16 @@ impl FromStr for EngineChoice {
         match &*text.to_ascii_lowercase() {
             "first" => Ok(Self::First),
             "all" => Ok(Self::All),
+            "top" => Ok(Self::Top),
             id if (id.starts_with("eng") || id.starts_with("algo"))
                 && id.len() <= LONGEST_ID
                 && id.chars().all(is_plain) =>
             {
                 Ok(Self::Named(id.into()))
             }
-            _ => {
-                Err(format!("engine is {text:?} but must be all, or an id such as eng23 or algo66"))
-            }
+            _ => Err(format!(
+                "engine is {text:?} but must be all, top, or an id such as eng23 or algo66"
+            )),
         }
     }
 }
@@ -56,6 +59,7 @@ impl fmt::Display for EngineChoice {
         f.write_str(match self {
             Self::First => "first",
             Self::All => "all",
+            Self::Top => "top",
             Self::Named(id) => id,
         })
     }
@@ -74,10 +78,10 @@ impl Case {
         format!("{},engine={engine}", Vec::from_iter(others).join(",")).parse().ok()
     }
 
-    /// Whether both name an engine, and differ in nothing else.
-    pub fn is_tuned_like(&self, other: &Self) -> bool {
-        let is_named = |case: &Self| matches!(case.engine(), EngineChoice::Named(_));
-        is_named(self) && is_named(other) && self.on_engine(&other.engine()).as_ref() == Some(other)
+    /// For a case that names its engine, the same on all that an autotuner tries.
+    pub fn on_top_engines(&self) -> Option<Self> {
+        matches!(self.engine(), EngineChoice::Named(_))
+            .then(|| self.on_engine(&EngineChoice::Top))?
     }
 
     /// Whether it stands for many cases, of which its result names those that did not pass.
@@ -85,7 +89,7 @@ impl Case {
         match self {
             Self::Sweep(_) => true,
             Self::Torch(torch) => torch.parts().is_some(),
-            _ => self.engine() == EngineChoice::All,
+            _ => matches!(self.engine(), EngineChoice::All | EngineChoice::Top),
         }
     }
 }

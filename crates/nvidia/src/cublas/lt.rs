@@ -87,7 +87,9 @@ impl<'a> Problem<'a> {
             EngineChoice::Named(_) => {
                 (MOST_ALGORITHMS, "cuBLASLt does not offer this algorithm for it")
             }
-            EngineChoice::First | EngineChoice::All => (1, "cuBLASLt has no algorithm for it"),
+            EngineChoice::First | EngineChoice::All | EngineChoice::Top => {
+                (1, "cuBLASLt has no algorithm for it")
+            }
         };
         let mut offered = self.heuristic(most)?.into_iter();
         let chosen = offered

@@ -48,7 +48,9 @@ impl Cudnn {
         }
         let mut telling = Error::Declined(match choice {
             EngineChoice::Named(_) => "cuDNN does not offer this engine for it",
-            EngineChoice::First | EngineChoice::All => "cuDNN has no engine for it",
+            EngineChoice::First | EngineChoice::All | EngineChoice::Top => {
+                "cuDNN has no engine for it"
+            }
         });
         for plan in Finalized::new(&self.handle, &graph)?.plans(&self.handle, choice) {
             let error = match plan.map(|plan| try_out(Rc::new(plan))) {

@@ -29,44 +29,35 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn every_engine(&mut self, case: &Case) -> Vec<CaseResult> {
-        match self.on_offered_engines(case) {
+        let most = if case.engine() == EngineChoice::Top { AUTOTUNED } else { usize::MAX };
+        match self.on_offered_engines(case, most) {
             Ok(parts) => self.run_parts(case, &parts, "engines"),
             Err(outcome) => vec![CaseResult::new(None, case.name(), outcome)],
         }
     }
 
-    /// A job tunes again at every start, so it may get the engine that it had or any that it tries.
-    /// All must be right, and the fastest gives the time.
-    pub(super) fn autotune(&mut self, case: &Case, mode: Mode) -> CaseResult {
-        let offered = match self.on_offered_engines(case) {
-            Ok(offered) => offered,
-            Err(outcome) => return CaseResult::new(None, case.name(), outcome),
-        };
-        let mut best = self.run(case, mode);
-        if best.outcome.failure().is_some() {
-            return best;
-        }
-        for part in offered.iter().take(AUTOTUNED).filter(|&part| part != case) {
+    /// A job whose engine is no longer offered tunes again, and takes the fastest. One that fails
+    /// has no time, so it may be that one.
+    pub(super) fn autotune(&mut self, case: &Case, mode: Mode) -> Option<CaseResult> {
+        let mut fastest = None::<CaseResult>;
+        for part in &self.on_offered_engines(case, AUTOTUNED).ok()? {
             let mut result = CaseResult { case: case.name(), ..self.run(part, mode) };
-            let is_better = best.outcome != Outcome::Pass || result.seconds() < best.seconds();
+            let is_faster = fastest.as_ref().is_none_or(|it| result.seconds() < it.seconds());
             match &mut result.outcome {
                 Outcome::Fail(failure) => {
                     failure.message = format!("on {}, {}", part.engine(), failure.message);
-                    return result;
+                    return Some(result);
                 }
-                Outcome::Pass if is_better => best = result,
+                Outcome::Pass if is_faster => fastest = Some(result),
                 _ => {}
             }
         }
-        if let Some(reason) = self.reason_to_halt() {
-            return CaseResult::new(None, case.name(), Outcome::Skipped(reason.into()));
-        }
         // Between engines that are about as fast the choice varies, and these with it.
         let (digest, memory_bytes, first_result_seconds) = Default::default();
-        CaseResult { digest, memory_bytes, first_result_seconds, ..best }
+        Some(CaseResult { digest, memory_bytes, first_result_seconds, ..fastest? })
     }
 
-    fn on_offered_engines(&mut self, case: &Case) -> Result<Vec<Case>, Outcome> {
+    fn on_offered_engines(&mut self, case: &Case, most: usize) -> Result<Vec<Case>, Outcome> {
         let Reply::Engines(ids) =
             self.ask_of(case.spec().library, &Request::ListEngines(case.clone()))?
         else {
@@ -74,6 +65,7 @@ impl Supervisor<'_> {
         };
         Ok(ids?
             .into_iter()
+            .take(most)
             .filter_map(|id| case.on_engine(&EngineChoice::Named(id.into())))
             .collect())
     }

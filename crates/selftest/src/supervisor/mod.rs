@@ -137,10 +137,12 @@ impl<'a> Supervisor<'a> {
     fn run_as_planned(&mut self, case: &Case) -> CaseResult {
         let (plan, stack) = (self.plan, self.stack.name());
         let mode = if plan.is_timed(stack, case) { Mode::Measured } else { Mode::Checked };
-        if plan.is_autotuned(stack, case) {
-            self.autotune(case, mode)
-        } else {
-            self.run(case, mode)
+        let result = self.run(case, mode);
+        match result.outcome {
+            Outcome::Unsupported(_) if plan.is_autotuned(stack, case) => {
+                self.autotune(case, mode).unwrap_or(result)
+            }
+            _ => result,
         }
     }
 
