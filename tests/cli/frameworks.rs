@@ -57,6 +57,19 @@ fn only_the_frameworks_that_a_stack_has_are_run() {
 }
 
 #[test]
+fn compare_starts_a_framework_that_only_one_stack_has_once() {
+    let rig = node(1);
+    let tally = rig.path().join("contexts/imports");
+    let stack = venv(&rig, "train", "2.11.0", &format!("{SOUND}\nopen({tally:?}, 'a').write('x')"));
+    for (old, new, code) in [("system", &*stack, 3), (&stack, "system", 1)] {
+        let words = ["compare", "--stack", old, "--stack", new];
+        Checked::json(&mut command(&rig, &words, &[GEMM, IMPORT])).exits(code);
+        assert_eq!(fs::read_to_string(&tally).unwrap(), "x");
+        fs::remove_file(&tally).unwrap();
+    }
+}
+
+#[test]
 fn a_failure_gets_its_class_from_its_text() {
     for (source, class, code) in [
         (

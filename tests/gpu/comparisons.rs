@@ -38,7 +38,8 @@ fn the_newer_cudnn_breaks_attention_and_fixes_conv3d() {
     let answer = gpuvitals(&format!("compare --stack system --stack {}", venv()));
     let wrong = finding(&answer, "findings", "wrong-result").unwrap()["cases"].as_array().unwrap();
     assert!(answer.code == 1 && wrong.contains(&NAN_DQ.into()));
-    assert!(wrong.iter().all(|case| case.as_str().unwrap().starts_with("attention:")));
+    // PyTorch's own defects are new too, since the system has no PyTorch.
+    assert!(wrong.iter().all(|case| case.as_str().unwrap().contains("attention")));
 
     let answer = gpuvitals(&format!("compare --stack system --stack {} --case {CONV3D}", venv()));
     assert_eq!(finding(&answer, "improvements", "wrong-result").unwrap()["cases"][0], CONV3D);

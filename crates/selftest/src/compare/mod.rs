@@ -67,7 +67,12 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
         control.expect(2 * rounds.iter().map(|it| session::steps(it, stacks[0])).sum::<u64>());
         for round in rounds {
             for side in if runs[0].len().is_multiple_of(2) { [0, 1] } else { [1, 0] } {
-                runs[side].push(session::test(stacks[side], &round, control));
+                let mut cases = round.cases_for(stacks[side].name());
+                cases.retain(|case| is_worth_repeating(case, &runs[side], &runs[1 - side]));
+                let own = narrowed(&round, &cases, site_tests);
+                let [all, left] = [&round, &own].map(|it| session::steps(it, stacks[side]));
+                control.advance(all - left);
+                runs[side].push(session::test(stacks[side], &own, control));
             }
         }
     };
@@ -149,6 +154,16 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
         not_compared,
         jobs,
     }
+}
+
+/// Not while the other stack cannot run it, as with a framework that only one of them has.
+fn is_worth_repeating(case: &Case, own: &[Run], other: &[Run]) -> bool {
+    let name = case.name();
+    let has_run = |runs: &[Run]| {
+        let results = runs.iter().flat_map(|run| &run.results).filter(|it| it.case == name);
+        results.map(|it| it.outcome.has_run()).max()
+    };
+    (has_run(own), has_run(other)) != (Some(true), Some(false))
 }
 
 /// A suite file or a site test that was asked for, and of which nothing passed.
