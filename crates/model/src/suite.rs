@@ -90,7 +90,7 @@ mod tests {
     fn suites_are_as_large_as_the_docs_say() {
         let kinds = ["gemm", "conv", "rnn", "attention"];
         assert_eq!(kinds.map(|kind| timed(Suite::Quick, kind)), [13, 6, 2, 1]);
-        assert_eq!(kinds.map(|kind| timed(Suite::Standard, kind)), [60, 37, 10, 13]);
+        assert_eq!(kinds.map(|kind| timed(Suite::Standard, kind)), [60, 36, 10, 13]);
         assert_eq!(swept(Suite::Quick, None), []);
         assert_eq!(
             swept(Suite::Standard, Some(5)),

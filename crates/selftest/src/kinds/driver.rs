@@ -7,7 +7,7 @@ use gpuvitals_model::{
     CaseResult, Measure,
     case::{DataType, DriverPath},
 };
-use gpuvitals_nvidia::{Buffer, Context, Error, Kernels, Result, Span, hash};
+use gpuvitals_nvidia::{Buffer, Context, Error, Hardware, Kernels, Result, Sequence, Span, hash};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -187,12 +187,15 @@ fn copy(context: &Context) -> Result<(f64, Check)> {
     Ok((low(&times), words_differ(wrong)))
 }
 
-/// Its worker has the cache off, so loading our own kernels compiles them.
+/// Its worker has the cache off, so loading the hardware tests' kernels compiles them.
 fn jit(handles: &Handles) -> Result<(f64, Check)> {
     let (context, start) = (Context::open(handles.driver()?, 0)?, Instant::now());
-    let gpu = Kernels::load(context)?;
+    let hardware = Hardware::load(&context)?;
     let seconds = start.elapsed().as_secs_f64();
-    Ok((seconds, holds_data(&gpu, &[gpu.context.allocate(DataType::F64, 4096)?.span])?))
+    let (buffer, words) =
+        (context.allocate(DataType::F64, 4096)?, Sequence { start: SEED, step: 1, flip: 0 });
+    hardware.write(buffer.span, words)?;
+    Ok((seconds, words_differ(hardware.check(buffer.span, words)?.wrong_words)))
 }
 
 /// Memory for another worker to open, and its handle.

@@ -18,7 +18,7 @@ use crate::{
 const MOST_FAILED_PARTS: usize = 256;
 const MOST_RESTARTS: u32 = 8;
 /// Bounds the memory that waiting plans hold.
-const PLANNED_TOGETHER: usize = 96;
+const PLANNED_TOGETHER: usize = 120;
 const MOST_PLANNING_THREADS: usize = 8;
 /// As many engines as PyTorch tries.
 const AUTOTUNED: usize = 10;

@@ -253,6 +253,7 @@ impl<'a> Supervisor<'a> {
         let name = request.name();
         match self.ask_of(library, request) {
             Ok(Reply::Framework(answer)) => {
+                tracing::debug!(case = %name, "checked");
                 if answer.needs_a_new_worker() {
                     self.stop_worker();
                 }
