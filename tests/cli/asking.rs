@@ -79,6 +79,7 @@ fn nodes_are_chosen_by_list_version_rack_and_difference() {
         ("q=77", ""),
         ("q=gpu-4177", "n04"),
         ("q=n[01-02]", "n01 n02"),
+        ("q=n[00-01]", "n01"),
         ("q=h100&rack=r0", "n01 n02 n03 n04"),
         ("q=a100", ""),
     ] {

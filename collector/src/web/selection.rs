@@ -7,6 +7,7 @@ use std::{
 
 use gpuvitals_model::{
     finding::{Finding, model_matches},
+    hostlist,
     node::{NodeFilter, NodeStatus},
     version_matches,
 };
@@ -40,7 +41,7 @@ pub(super) fn nodes(
         nodes.retain(|node| named.contains(&node.name));
     }
     if let Some(text) = query.get("q") {
-        let listed = fleet.resolve([&text.to_owned()]).unwrap_or_default();
+        let listed = hostlist::expand(text.trim()).unwrap_or_default();
         let named = findings_like(snapshot, text).flat_map(|finding| &finding.nodes);
         let (named, part) =
             (HashSet::<_>::from_iter(named.chain(&listed)), text.trim().to_lowercase());
