@@ -16,7 +16,7 @@ const EXAMPLES: usize = 12;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Give --stack twice: the old one, then the new.\n\n\
-    Exit codes: 0 the new stack is no worse; 1 it is worse; 2 they could not be compared; 3 no verdict.")]
+    Exit codes: 0 the new stack is no worse; 1 it is worse; 2 a bad flag, case or stack; 3 no verdict.")]
 pub(crate) struct Args {
     #[command(flatten)]
     stacks: StackArgs,

@@ -41,6 +41,24 @@ impl Upgrade {
     }
 }
 
+#[test]
+fn a_crash_in_a_case_that_the_old_stack_declined_is_worse() {
+    let declined = Status(3000).on("conv").version("9.19");
+    let upgrade = Upgrade::with([declined, Signal(11).on("conv").version("9.20")]);
+    only(&upgrade.compare(&[GEMM, CONV]).exits(1).json["findings"], "failure", &[CONV]);
+}
+
+#[test]
+fn a_recorded_call_that_loses_all_its_engines_gets_no_good_verdict() {
+    let upgrade = Upgrade::with([Status(3000).on("conv").version("9.20")]);
+    let suite = upgrade.rig.path().join("job.toml");
+    let cases =
+        format!("cases = ['{GEMM}', {{ calls = 9, case = '{CONV},engine=eng0' }}, '{RNN}']");
+    std::fs::write(&suite, cases).unwrap();
+    let compared = Checked::json(upgrade.command(&[]).arg("--suite").arg(suite)).exits(3);
+    assert!(text(&compared.json["inconclusive"]).contains("only the old stack passes conv:"));
+}
+
 #[track_caller]
 fn only<'a>(list: &'a Value, kind: &str, cases: &[&str]) -> &'a Value {
     let [finding] = &list.as_array().unwrap()[..] else { panic!("{list:#}") };

@@ -110,7 +110,12 @@ impl SuiteEntry {
             Value::Table(table) => table,
             _ => return Err(r#"expected "CASE" or { calls = N, case = "CASE" }"#.into()),
         };
-        table.try_into().map_err(|error: toml::de::Error| error.message().into())
+        let entry: Self =
+            table.try_into().map_err(|error: toml::de::Error| error.message().to_owned())?;
+        if entry.calls > 0 && entry.case.is_compound() {
+            return Err("a case of many parts has no time, so it takes no calls".into());
+        }
+        Ok(entry)
     }
 }
 
@@ -154,6 +159,10 @@ mod tests {
             ("'gemm:m=8'", "line 3: case \"gemm:m=8\": n= is missing"),
             (&*format!("{{ call = 1, case = '{GEMM}' }}"), "line 3: unknown field `call`"),
             (&*format!("{{ calls = -1, case = '{GEMM}' }}"), "line 3: invalid value"),
+            (
+                &*format!("{{ calls = 1, case = '{GEMM},engine=top' }}"),
+                "line 3: a case of many parts",
+            ),
             ("7", "line 3: expected \"CASE\""),
             ("'unclosed", "line 3: "),
         ] {

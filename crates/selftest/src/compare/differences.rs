@@ -108,9 +108,13 @@ pub(super) fn harms(before: &[Run], after: &[Run]) -> Vec<Harm> {
             .copied()
             .find(is_wrong)
             .filter(|_| !old_failures.iter().any(is_wrong));
-        if let Some(failure) =
-            newly_wrong.or(new_failures.first().copied().filter(|_| used_to_pass && is_repeated))
-        {
+        // What the old stack declined or lacked, the new one may decline too, but not fail.
+        let is_first_try = case.case().is_some()
+            && !was_cut_short(before)
+            && old.iter().all(|it| !it.outcome.has_run());
+        let newly_failing =
+            new_failures.first().filter(|_| is_repeated && (used_to_pass || is_first_try));
+        if let Some(failure) = newly_wrong.or(newly_failing.copied()) {
             let kind = if is_wrong(&failure) { Kind::WrongResult } else { Kind::Failure };
             harms.push(Harm {
                 class: Some(failure.class),
@@ -123,7 +127,7 @@ pub(super) fn harms(before: &[Run], after: &[Run]) -> Vec<Harm> {
             && new.iter().all(|result| result.outcome != Outcome::Pass)
         {
             let why = new[0].outcome.message().unwrap_or_default();
-            harms.push(harm(Kind::Failure, format!("no longer runs: {why}")));
+            harms.push(harm(Kind::Failure, format!("does not run: {why}")));
         }
 
         let [old, new] = [old, &new].map(|all| {
@@ -231,7 +235,7 @@ fn no_longer_runs(case: &CaseName) -> Harm {
         case: Some(case.clone()),
         class: None,
         effect_pct: None,
-        detail: "no longer runs".into(),
+        detail: "does not run".into(),
         advice: None,
         passes_elsewhere: true,
     }

@@ -9,7 +9,7 @@ mod findings;
 use std::collections::BTreeMap;
 
 use gpuvitals_model::{
-    Case, CaseName, Outcome, Run,
+    Case, CaseName, Class, Outcome, Run,
     case::{Library, Pace, Subject},
     component,
     finding::{Change, Finding, Kind},
@@ -142,7 +142,8 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
         }
         () if passed().next().is_none() => Some("no case passed on the new stack".into()),
         () => without_a_pass(plan, stacks[1].name(), &Vec::from_iter(passed().map(|it| &it.case)))
-            .map(|name| format!("nothing is worse, but no case of {name} passed")),
+            .map(|name| format!("nothing is worse, but no case of {name} passed"))
+            .or_else(|| lost_call(plan, old, new)),
     };
     Comparison {
         untested,
@@ -156,14 +157,29 @@ pub fn compare(stacks: [&Target; 2], plan: &Plan, control: &Control) -> Comparis
     }
 }
 
-/// Not while the other stack cannot run it, as with a framework that only one of them has.
+/// Not once it has an answer that the other stack cannot give, as with a framework that only one has.
 fn is_worth_repeating(case: &Case, own: &[Run], other: &[Run]) -> bool {
-    let name = case.name();
-    let has_run = |runs: &[Run]| {
-        let results = runs.iter().flat_map(|run| &run.results).filter(|it| it.case == name);
-        results.map(|it| it.outcome.has_run()).max()
+    let is_answer = |outcome: &Outcome| {
+        *outcome == Outcome::Pass
+            || outcome.failure().is_some_and(|it| it.class == Class::WrongResult)
     };
-    (has_run(own), has_run(other)) != (Some(true), Some(false))
+    !outcomes(own, case).any(is_answer)
+        || outcomes(other, case).map(Outcome::has_run).max() != Some(false)
+}
+
+fn outcomes<'a>(runs: &'a [Run], case: &Case) -> impl Iterator<Item = &'a Outcome> + use<'a> {
+    let name = case.name();
+    runs.iter().flat_map(|run| &run.results).filter(move |it| it.case == name).map(|it| &it.outcome)
+}
+
+/// A call of a recorded job that the new stack has no engine for.
+fn lost_call(plan: &Plan, old: &[Run], new: &[Run]) -> Option<String> {
+    plan.suites.iter().find_map(|suite| {
+        let passes = |runs, case| outcomes(runs, case).any(|it| *it == Outcome::Pass);
+        let mut calls = suite.entries.iter().filter(|it| it.calls > 0).map(|it| &it.case);
+        let lost = calls.find(|case| passes(old, case) && !passes(new, case))?;
+        Some(format!("only the old stack passes {lost}, of the suite {}", suite.name))
+    })
 }
 
 /// A suite file or a site test that was asked for, and of which nothing passed.
