@@ -49,6 +49,13 @@ fn a_crash_in_a_case_that_the_old_stack_declined_is_worse() {
 }
 
 #[test]
+fn one_failure_on_the_old_stack_does_not_excuse_a_case_that_the_new_one_declines() {
+    let declined = Status(3000).on("conv").version("9.20");
+    let upgrade = Upgrade::with([declined, Status(5000).on("conv").version("9.19").once()]);
+    only(&upgrade.compare(&[GEMM, CONV]).exits(1).json["findings"], "failure", &[CONV]);
+}
+
+#[test]
 fn a_recorded_call_that_loses_all_its_engines_gets_no_good_verdict() {
     let upgrade = Upgrade::with([Status(3000).on("conv").version("9.20")]);
     let suite = upgrade.rig.path().join("job.toml");

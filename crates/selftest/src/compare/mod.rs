@@ -163,7 +163,7 @@ fn is_worth_repeating(case: &Case, own: &[Run], other: &[Run]) -> bool {
         *outcome == Outcome::Pass
             || outcome.failure().is_some_and(|it| it.class == Class::WrongResult)
     };
-    !outcomes(own, case).any(is_answer)
+    outcomes(own, case).map(is_answer).min() != Some(true)
         || outcomes(other, case).map(Outcome::has_run).max() != Some(false)
 }
 
