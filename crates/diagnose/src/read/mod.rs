@@ -42,7 +42,7 @@ const XID_REPEATS: u64 = 4;
 
 pub(super) fn facts(input: impl Read) -> Result<Facts, InputError> {
     let tries = vec![TRIES_AT_ENDS; TABLES.patterns.len()];
-    let mut scan = Scan { facts: Facts::default(), tries, xids: BTreeMap::new() };
+    let mut scan = Scan { tries, ..Scan::default() };
     let mut window = Window::new();
     input::for_each_line(input, |number, line| {
         scan.facts.last_line = number;
@@ -59,12 +59,15 @@ pub(super) fn facts(input: impl Read) -> Result<Facts, InputError> {
     Ok(scan.facts)
 }
 
+#[derive(Default)]
 struct Scan {
     facts: Facts,
     /// The tries left to each pattern.
     tries: Vec<u32>,
     /// How often each opening of an Xid line has been met.
     xids: BTreeMap<Vec<u8>, u64>,
+    /// The codes that have been met. Real ones fit 16 bits, which bounds the set.
+    codes: BTreeSet<u16>,
 }
 
 impl Scan {
@@ -183,11 +186,11 @@ impl Scan {
         // A flood repeats the address and the code, and only they are cheap to get at. A MIG slice
         // is named between the two, so its lines are all read.
         let letters = &window.letters()[at..];
-        let code =
-            letters.iter().skip(XID_ADDRESS).take(8).take_while(|c| !c.is_ascii_alphabetic());
-        let opening: Vec<_> = letters.iter().take(XID_ADDRESS).chain(code).copied().collect();
-        if opening.len() > XID_ADDRESS {
-            let repeats = self.xids.entry(opening).or_default();
+        let code_length =
+            letters.iter().skip(XID_ADDRESS).take(9).position(u8::is_ascii_alphabetic);
+        if let Some(length @ 1..) = code_length {
+            // The next letter tells a fatal SXid from a non-fatal one of the same code.
+            let repeats = self.xids.entry(letters[..=XID_ADDRESS + length].to_vec()).or_default();
             *repeats += 1;
             if *repeats > XID_REPEATS {
                 return;
@@ -198,9 +201,11 @@ impl Scan {
             let (own, later) = passage.text[start..].split_at_checked(4)?;
             let line = format!("{own}{}", later.split("Xid").next()?).replace('\n', " ");
             let KernelLine::Event(event) = KernelLine::parse(&line)? else { return None };
-            Some((event.kind, event.code, event.meaning()))
+            Some((event.kind, event.code, event.meaning(), event.is_detail()))
         });
-        if let Some((kind, code, meaning)) = event {
+        let Some((kind, code, meaning, is_detail)) = event else { return };
+        let is_new = self.codes.insert(code as u16);
+        if is_new || !is_detail {
             self.note_event(window, at, kind, code, meaning);
         }
     }

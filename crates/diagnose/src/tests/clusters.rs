@@ -35,12 +35,41 @@ fn what_deepspeed_and_nccl_try_in_vain_at_the_start_is_harmless() {
         "df: /home/a/.triton/autotune: No such file or directory",
         "/usr/bin/ld: cannot find -laio: No such file or directory\ncollect2: error: ld returned 1 exit status",
         "ld: /cuda/libcufile.so: undefined reference to `dlvsym'\ncollect2: error: ld returned 1 exit status",
+        "ld: warning: librt.so.1, needed by /cuda/libcufile.so, not found (try using -rpath)",
         "n1:3:6 [0] create_plugin:257 NCCL WARN NET/OFI aws-ofi-nccl initialization failed",
     ] {
         let log = format!("[INFO] Setting ds_accelerator to cuda\n{attempt}\n{step}");
         assert_eq!(first(&log), Class::Harmless, "{attempt}");
         assert_eq!(first(&(log + "RuntimeError: CUDA out of memory.")), Class::OutOfMemory);
     }
+}
+
+#[test]
+fn an_sxid_is_as_grave_as_its_first_line_says() {
+    let logged = |code, word, severity| {
+        let texts = [
+            format!("{word}, Link 46 an error (First)"),
+            format!("Severity {severity} Engine instance 46 Sub-engine instance 00"),
+            "Data {0x00140004, 0x00100000}".into(),
+        ];
+        texts
+            .map(|it| format!("nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): {code}, {it}\n"))
+            .concat()
+    };
+    for code in [19055, 20034, 28006] {
+        let mild = logged(code, "Non-fatal", 0).repeat(9);
+        assert_eq!(first(&mild), Class::Harmless, "{code}");
+        assert_eq!(first(&(mild + &logged(code, "Fatal", 1))), Class::HardwareFault, "{code}");
+    }
+}
+
+#[test]
+fn imex_names_the_node_that_it_lost() {
+    let line = "[Mar 03 2026 11:00:01] [ERROR] [tid 39] Node disconnect event detected for node 3 \
+                with address 10.0.0.14, attempting to reconnect.";
+    let cause = diagnose(line).causes.remove(0);
+    assert_eq!(cause.class, Class::PeerFailed);
+    assert!(cause.advice.starts_with("See whether 10.0.0.14 is up"), "{}", cause.advice);
 }
 
 #[test]

@@ -66,6 +66,12 @@ impl LoggedEvent<'_> {
     pub fn meaning(&self) -> &'static Xid {
         xid_as_logged(self.kind, self.code, self.text)
     }
+
+    /// A switch follows the line that says what happened, and how grave it is, with its registers.
+    pub fn is_detail(&self) -> bool {
+        self.kind == EventKind::Sxid
+            && ["Severity ", "Data ", "SOE HALT data"].iter().any(|it| self.text.starts_with(it))
+    }
 }
 
 impl<'a> KernelLine<'a> {

@@ -165,13 +165,7 @@ impl Faults {
 
     /// Whether the line only says more about an event that has been counted.
     fn is_echo(&self, at: Duration, event: &LoggedEvent, address: Option<&String>) -> bool {
-        let may_be_echo = match event.kind {
-            EventKind::Xid => event.code == FELL_OFF_BUS,
-            EventKind::Sxid => {
-                ["Severity ", "Data ", "SOE HALT data"].iter().any(|it| event.text.starts_with(it))
-            }
-        };
-        may_be_echo
+        (event.is_detail() || (event.kind, event.code) == (EventKind::Xid, FELL_OFF_BUS))
             && self.incidents.iter().any(|it| {
                 (it.kind, it.code, it.is_over) == (event.kind, event.code, false)
                     && (address.is_none() || address == it.pci_address.as_ref())
