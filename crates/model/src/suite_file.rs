@@ -84,10 +84,8 @@ impl SuiteFile {
     pub fn join(&mut self, other: Self) {
         let known = HashSet::<_>::from_iter(self.entries.iter().map(|it| it.case.clone()));
         for entry in other.entries {
-            let top = entry.case.on_top_engines().filter(|it| known.contains(it));
-            let is_same =
-                |it: &Case| *it == entry.case || top.is_some() && it.on_top_engines() == top;
-            match self.entries.iter_mut().find(|it| is_same(&it.case)) {
+            let is_tuned = entry.case.on_top_engines().is_some_and(|it| known.contains(&it));
+            match self.entries.iter_mut().find(|it| entry.case.is_same_call(&it.case, is_tuned)) {
                 Some(same) => {
                     (same.calls, same.timed) =
                         (same.calls.max(entry.calls), same.timed || entry.timed)

@@ -73,11 +73,9 @@ fn with_engines(counted: &[Counted]) -> Vec<SuiteEntry> {
         let is_chosen = it.can_name_its_engine() && (it.is_autotuned || choices[&it.case] > 1);
         let named = is_chosen.then(|| it.case.on_engine(&it.engine.parse().ok()?)).flatten();
         let case = named.unwrap_or_else(|| it.case.clone());
-        // Each start and each rank tunes for itself, and may get any of the engines that it tries.
+        // The job may get any of the engines that its autotuner tries.
         let top = case.on_top_engines().filter(|_| it.is_autotuned);
-        let is_same =
-            |other: &Case| *other == case || top.is_some() && other.on_top_engines() == top;
-        match entries.iter_mut().find(|entry| is_same(&entry.case)) {
+        match entries.iter_mut().find(|entry| case.is_same_call(&entry.case, it.is_autotuned)) {
             Some(entry) => entry.calls += it.calls,
             None => entries.push(SuiteEntry { case, calls: it.calls, timed: false }),
         }

@@ -84,6 +84,13 @@ impl Case {
             .then(|| self.on_engine(&EngineChoice::Top))?
     }
 
+    /// Whether both are one call. An autotuner may give that another engine at each start.
+    pub fn is_same_call(&self, other: &Self, is_tuned: bool) -> bool {
+        self == other
+            || is_tuned
+                && self.on_top_engines().is_some_and(|it| other.on_top_engines() == Some(it))
+    }
+
     /// Whether it stands for many cases, of which its result names those that did not pass.
     pub fn is_compound(&self) -> bool {
         match self {
