@@ -10,7 +10,7 @@ use gpuvitals_agent::{
     spool::Limits,
 };
 use gpuvitals_client::CollectorUrl;
-use gpuvitals_model::Verdict;
+
 use gpuvitals_model::{Suite, text::printable};
 use gpuvitals_node::{stack::StackSpec, worker_user::group_named};
 use gpuvitals_selftest::Sidecar;
@@ -187,8 +187,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Exit> {
         let node = settings.sender.node.clone();
         let agent = Agent::open(settings, &daemon::stop_signal()?)?;
         if once {
-            for run in agent.run_once().await? {
-                let verdict = Verdict::explain(std::slice::from_ref(&run), &[]);
+            for (run, verdict) in agent.run_once().await? {
                 eprintln!("Delivered a run of stack {}. {}", run.stack, printable(&verdict));
             }
         } else {

@@ -157,8 +157,8 @@ fn describe_cause(page: &mut Page, cause: &Cause) {
     }
 }
 
-fn fleet_lines(FleetNews { findings, advisories }: &FleetNews) -> Vec<String> {
-    if findings.is_empty() && advisories.is_empty() {
+fn fleet_lines(FleetNews { findings, advisories, has_versions }: &FleetNews) -> Vec<String> {
+    if *has_versions && findings.is_empty() && advisories.is_empty() {
         return vec!["Nothing is known against them.".into()];
     }
     let findings = findings.iter().map(|finding| {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::support::server::Server;
 
 const GEMM: &str = "gemm:m=24,n=8,k=72,type=bf16";
+const CONV: &str = "conv:x=1x2x6x6,w=2x2x3x3,type=f32";
 const NO_ENGINE: &str = "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution\n";
 
 fn node(gpus: u32) -> Rig {
@@ -24,7 +25,12 @@ fn run(rig: &Rig, paste: impl AsRef<[u8]>, flags: &[&str]) -> Output {
 }
 
 fn tested(rig: &Rig, paste: &str) -> Value {
-    let output = run(rig, paste, &["--stack", "system", "--case", GEMM, "--format", "json"]);
+    tested_with(rig, paste, [GEMM, CONV])
+}
+
+fn tested_with(rig: &Rig, paste: &str, [first, second]: [&str; 2]) -> Value {
+    let flags = ["--stack", "system", "--case", first, "--case", second, "--format", "json"];
+    let output = run(rig, paste, &flags);
     assert_eq!(output.status.code(), Some(0), "{output:?}");
     serde_json::from_slice(&output.stdout).unwrap()
 }
@@ -94,6 +100,17 @@ fn a_stack_that_passes_is_cleared_only_if_it_is_the_job_s() {
 }
 
 #[test]
+fn a_library_is_cleared_only_by_its_own_tests() {
+    let without_cudnn = Rig::new(1);
+    without_cudnn.stack("system", &[Library::Cublas("13.1.0")]);
+    for (rig, second) in [(node(1), "driver:of=sync"), (without_cudnn, CONV)] {
+        let answer = tested_with(&rig, NO_ENGINE, [GEMM, second]);
+        assert_eq!(answer["trials"][0]["verdict"], "not-tested", "{second}");
+        assert_eq!(classes(&answer), ["out-of-memory", "library-mismatch"]);
+    }
+}
+
+#[test]
 fn a_sick_gpu_and_a_broken_stack_are_told_apart() {
     let rig = node(2);
     rig.edit(|script| script.faults = vec![Effect::ErraticValue.on("gemm").gpu(1)]);
@@ -112,8 +129,7 @@ fn a_known_defect_elsewhere_does_not_explain_the_error() {
     let rig = node(1);
     rig.edit(|script| script.faults = vec![Effect::DroppedTerms(8).on("gemm:k>1024")]);
     let long = "gemm:m=8,n=8,k=1032,type=bf16";
-    let flags = ["--stack", "system", "--case", GEMM, "--case", long, "--format", "json"];
-    let answer: Value = serde_json::from_slice(&run(&rig, NO_ENGINE, &flags).stdout).unwrap();
+    let answer = tested_with(&rig, NO_ENGINE, [CONV, long]);
     assert_eq!(answer["trials"][0]["verdict"], "not-reproduced");
     assert_eq!(classes(&answer), ["out-of-memory"]);
     assert!(answer["notes"][0].as_str().unwrap().contains("known defect"));
@@ -152,6 +168,10 @@ fn the_fleet_adds_findings_about_the_same_versions_only() {
     let server = Server::start(rig.path());
     server.run(&format!("import {}", file.display())).succeeded();
 
+    for (facts, is_cleared) in [("", false), ("nvidia-cudnn-cu12==9.10.2.21", true)] {
+        let page = run(&rig, format!("CUDA out of memory\n{facts}"), &["--collector", &server.url]);
+        assert_eq!(String::from_utf8_lossy(&page.stdout).contains("Nothing is known"), is_cleared);
+    }
     let findings = |facts: &str| {
         let flags = ["--collector", &server.url, "--format", "json"];
         let output = run(&rig, format!("CUDA out of memory\n{facts}"), &flags);

@@ -12,7 +12,7 @@ use std::{
 };
 
 use gpuvitals_model::{
-    Body, Class,
+    Body, Class, Run, Verdict,
     health::{Action, Concern, Health, HealthReport},
     text::{count, printable},
 };
@@ -82,6 +82,14 @@ impl HealthLoop {
     /// As of the last probe.
     pub(super) fn node(&self) -> watch::Receiver<Arc<Node>> {
         self.node.subscribe()
+    }
+
+    /// The verdict in words, counting all that is reported of the node, since passes alone do not
+    /// make it healthy.
+    pub(super) fn explain(&self, run: &Run) -> String {
+        let state = lock(&self.state);
+        let concerns = state.report.as_ref().map_or(&[][..], |report| &report.concerns);
+        Verdict::explain(std::slice::from_ref(run), concerns)
     }
 
     /// Whether a node-wide component has changed since the last call.

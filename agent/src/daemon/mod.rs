@@ -288,8 +288,9 @@ impl Agent {
         Ok(())
     }
 
-    /// Makes one run of each stack, and delivers them with whatever was spooled before.
-    pub async fn run_once(self) -> Result<Vec<Run>, AgentError> {
+    /// Makes one run of each stack, and delivers them with whatever was spooled before. Each comes
+    /// with its verdict in words.
+    pub async fn run_once(self) -> Result<Vec<(Run, String)>, AgentError> {
         let Shared { outbox, stop, .. } = &*self.0;
         let _ends_the_thread = stop.drop_guard_ref();
         let no_collector = || AgentError::Settings("a single run needs a collector".into());

@@ -9,7 +9,6 @@ use std::{
     time::Instant,
 };
 
-use gpuvitals_model::Verdict;
 use gpuvitals_model::{
     Body, Outcome, Problem, Run, Tests,
     device::{ComputeMode, Device},
@@ -181,7 +180,7 @@ impl<'a> Tester<'a> {
             && made.run.results.iter().all(|it| matches!(it.outcome, Outcome::Skipped(_)));
         let is_worth_sending =
             self.schedule.finish(round, &made.fared, is_fruitless, Instant::now());
-        log(&made.run, &made.fared);
+        log(&made.run, &made.fared, &self.shared.health.explain(&made.run));
         let (run, memory) = (is_worth_sending.then_some(made.run), self.schedule.memory());
         self.shared
             .outbox
@@ -190,8 +189,8 @@ impl<'a> Tester<'a> {
     }
 }
 
-/// One run of each stack, spooled. A busy GPU is in it with its cases skipped.
-pub(super) fn once(shared: &Shared) -> Result<Vec<Run>, AgentError> {
+/// One run of each stack, spooled, with its verdict in words. A busy GPU has its cases skipped.
+pub(super) fn once(shared: &Shared) -> Result<Vec<(Run, String)>, AgentError> {
     let run = |stack| {
         let (target, reserved) = (shared.find(stack), reserved(shared));
         let (node, time) = (shared.health.probe(shared), shared.outbox.dates.now());
@@ -203,7 +202,8 @@ pub(super) fn once(shared: &Shared) -> Result<Vec<Run>, AgentError> {
             RoundInput { stack, target, tests: &Tests::Configured, devices: node.devices.clone() };
         let made = round::make(shared, input, &node, &reserved);
         shared.outbox.post([(time, Body::Run(made.run.clone()))], |_| {});
-        Ok(made.run)
+        let verdict = shared.health.explain(&made.run);
+        Ok((made.run, verdict))
     };
     shared.settings.stack_names().into_iter().map(run).collect()
 }
@@ -232,16 +232,16 @@ fn readiness(device: &Device, reserved: &Reserved, settings: &Settings) -> Readi
     busy.or_else(|| reserved.reason(device)).map_or(Ok(()), Err)
 }
 
-fn log(run: &Run, fared: &BTreeMap<String, Readiness>) {
+fn log(run: &Run, fared: &BTreeMap<String, Readiness>, verdict: &str) {
     let stack = &run.stack;
     if fared.is_empty() {
         let problem = run.problems.first().map(|problem| format!(": {}", problem.message));
         let problem = problem.unwrap_or_default();
         return tracing::info!("stack {stack} was listed and not tested{}", printable(&problem));
     }
-    let verdict = Verdict::explain(std::slice::from_ref(run), &[]);
+
     if fared.values().any(Result::is_ok) {
-        tracing::info!("stack {stack} was tested. {}", printable(&verdict));
+        tracing::info!("stack {stack} was tested. {}", printable(verdict));
     }
     for (gpu, why) in fared.iter().filter_map(|(gpu, fared)| Some((gpu, fared.as_ref().err()?))) {
         tracing::info!("stack {stack} is still to be tested on {gpu}: {}", printable(why));

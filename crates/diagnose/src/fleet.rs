@@ -14,6 +14,9 @@ use super::Diagnosis;
 pub struct FleetNews {
     pub findings: Vec<Finding>,
     pub advisories: Vec<Advisory>,
+    /// Whether there was any version to look up.
+    #[serde(skip)]
+    pub has_versions: bool,
 }
 
 impl Diagnosis {
@@ -36,9 +39,10 @@ impl Diagnosis {
         advisories.retain(|advisory| {
             on_our_gpu(&advisory.gpu_models) && has(&advisory.component, &advisory.version)
         });
-        if known.iter().all(|versions| versions.is_empty()) {
+        let has_versions = known.iter().any(|versions| !versions.is_empty());
+        if !has_versions {
             self.note("The input names no version to look up in the fleet; add the output of `nvidia-smi`, or --stack.".into());
         }
-        self.fleet = Some(FleetNews { findings, advisories });
+        self.fleet = Some(FleetNews { findings, advisories, has_versions });
     }
 }

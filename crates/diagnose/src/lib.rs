@@ -23,7 +23,7 @@ use std::io::Read;
 
 use facts::{Fact, Facts, MOST_HOSTS, Quote};
 pub use fleet::FleetNews;
-use gpuvitals_model::{Case, Class, Versions};
+use gpuvitals_model::{Case, Class, Versions, component};
 pub use nodes::NodeNews;
 pub use origin::LoggedTime;
 pub use read::InputError;
@@ -83,6 +83,9 @@ pub struct Reported {
     pub(crate) versions: Versions,
     pub(crate) gpu: Option<String>,
     pub(crate) statuses: Vec<String>,
+    /// The library that the first error names.
+    #[serde(skip)]
+    pub(crate) library: Option<&'static str>,
     /// The Python environments that its paths lead into, the nearest to the error first.
     pub(crate) environments: Vec<String>,
     /// The self-test that comes closest to what failed.
@@ -150,7 +153,10 @@ impl Reported {
         environments.sort_by_key(|seen| errors.first().map(|error| seen.distance(error)));
         let peer = errors.first().and_then(|error| rank::peer(facts, error));
         let peer = peer.filter(|&peer| peer != rank::THIS_NODE);
+        let error = errors.first().map(|error| error.text.to_lowercase()).unwrap_or_default();
+        let libraries = [component::CUDNN, component::CUBLAS, component::NCCL];
         Self {
+            library: libraries.into_iter().find(|&name| error.contains(name)),
             versions: facts.versions(),
             gpu: facts.value(Fact::Gpu).map(str::to_owned),
             statuses: facts.statuses.iter().map(|(status, _)| status.name.clone()).collect(),

@@ -6,9 +6,8 @@
 
 use std::{path::Path, slice};
 
-use gpuvitals_model::Verdict;
 use gpuvitals_model::{
-    Blame, Case, CaseResult, Class, Outcome, Run, Scope, Status, Versions, component,
+    Blame, Case, CaseResult, Class, Outcome, Run, Scope, Status, Verdict, Versions, component,
     health::{Concern, Health},
     knowledge,
     text::{count, printable},
@@ -97,6 +96,11 @@ impl Diagnosis {
         let again = own.iter().find_map(|result| of_result(result, Confidence::Certain));
         let is_skipped = |result: &&CaseResult| result.outcome.status() == Status::Skipped;
         let untried = own.first().filter(|_| own.iter().all(is_skipped));
+        let passes = || run.results.iter().filter(|result| result.outcome == Outcome::Pass);
+        let untried_library = self
+            .facts
+            .library
+            .filter(|name| !passes().any(|it| it.case.exercises(name) == Some(true)));
         let passed = format!("{} passed", count(tally(run, Status::Pass), "self-test"));
 
         let judgement = if let Some(fault) = of_machine.first() {
@@ -124,6 +128,13 @@ impl Diagnosis {
                 TrialVerdict::NotTested,
                 format!(
                     "The operation that failed, {case}, was skipped: {why}. Otherwise {passed}."
+                ),
+            )
+        } else if let Some(name) = untried_library {
+            (
+                TrialVerdict::NotTested,
+                format!(
+                    "The error is from {name}, and no self-test of that passed. Otherwise {passed}."
                 ),
             )
         } else {

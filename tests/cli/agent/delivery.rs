@@ -74,6 +74,21 @@ fn both_sides_notice_a_dead_connection_and_what_it_swallowed_is_sent_again() {
 }
 
 #[test]
+fn passing_tests_are_not_called_healthy_on_a_faulty_node() {
+    let site = Site::new(1);
+    assert!(site.once("").stderr.contains("Healthy: "));
+    site.rig.tree.log("NVRM: Xid (PCI:0000:18:00): 48, pid=1, name=python");
+    let said = site.once("").stderr;
+    assert!(said.contains("Faulty, drain this node: Xid 48"), "{said}");
+
+    let log = fs::File::create(site.path("log")).unwrap();
+    let _agent = Daemon::start(site.agent("").stderr(log));
+    let logged = || fs::read_to_string(site.path("log")).unwrap();
+    wait_until("a run", || logged().contains("was tested"));
+    assert!(logged().contains("was tested. Faulty"), "{}", logged());
+}
+
+#[test]
 fn a_mistake_in_the_settings_gets_one_message() {
     let site = Site::new(1);
     site.write("typo.toml", "intervall = '1h'");
