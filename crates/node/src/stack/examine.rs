@@ -45,6 +45,7 @@ impl Stack {
     pub fn examine(&self, loaded: &Loaded) -> Contents {
         let mut exam = Examination::new(self, loaded);
         exam.check_driver_library();
+        [Lib::Cublas, Lib::Cudnn, Lib::Nccl].into_iter().for_each(|lib| exam.check_links(lib));
         exam.check_cublas();
         exam.check_cudnn();
         exam.check_origin(Lib::Cublas);
@@ -185,6 +186,20 @@ impl<'a> Examination<'a> {
             ),
         };
         self.report(scope, class, message, advice);
+    }
+
+    /// A link that an upgrade left beside a working copy does no harm.
+    fn check_links(&mut self, lib: Lib) {
+        let link = self.stack.broken_links.iter().find(|link| link.name == lib.name());
+        let has_its_own = self.stack.loadable(lib.name()).any(|file| file.place == Place::Own);
+        if let Some(link) = link.filter(|_| !has_its_own) {
+            self.report(
+                Scope::Stack,
+                Class::LibraryMissing,
+                format!("{} is a link to a file that does not exist", link.path.display()),
+                "Install the library again, or remove the link if jobs do without it.",
+            );
+        }
     }
 
     /// Says so when a library is not the stack's own.

@@ -120,10 +120,23 @@ impl LibraryFile {
 /// The libraries in a folder: of each, the newest major version first, and its soname before the
 /// longer names. Links that lead nowhere are left out, as the loader leaves them out.
 pub(super) fn in_folder(folder: &Path, place: Place) -> Vec<LibraryFile> {
+    let mut files = named_in(folder, place);
+    files.retain(|file| file.path.is_file());
+    files
+}
+
+pub(super) fn broken_links(folder: &Path, place: Place) -> Vec<LibraryFile> {
+    let mut files = named_in(folder, place);
+    // A target that only the worker's user may see is an error here, and not a broken link.
+    files.retain(|file| file.path.try_exists().is_ok_and(|exists| !exists));
+    files
+}
+
+fn named_in(folder: &Path, place: Place) -> Vec<LibraryFile> {
     let mut files: Vec<_> = (fs::read_dir(folder).into_iter().flatten().flatten())
         .filter(|entry| entry.file_name().to_str().and_then(split_name).is_some())
         .filter_map(|entry| LibraryFile::at(&entry.path(), place))
-        .filter(|file| !file.suffix.is_empty() && file.path.is_file())
+        .filter(|file| !file.suffix.is_empty())
         .collect();
     files.sort_by_cached_key(|file| {
         (file.name.clone(), Reverse(file.major()), file.suffix.len(), file.path.clone())

@@ -48,6 +48,8 @@ pub struct Stack {
     library_path: Vec<PathBuf>,
     /// Every CUDA library within reach, in the order in which a job prefers them.
     files: Vec<LibraryFile>,
+    /// In its own folders.
+    broken_links: Vec<LibraryFile>,
     /// In the order in which Python finds them.
     packages: Vec<Package>,
     /// The major version of CUDA that its framework was built for.
@@ -101,7 +103,9 @@ impl Stack {
             .flat_map(|folder| library::in_folder(&folder.path, folder.place))
             .collect();
         files.extend(job.default_libraries());
+        let own = folders.iter().filter(|folder| folder.place == Place::Own);
         Ok(Self {
+            broken_links: own.flat_map(|it| library::broken_links(&it.path, it.place)).collect(),
             name: spec.name().to_owned(),
             is_system: spec.is_system(),
             variables,

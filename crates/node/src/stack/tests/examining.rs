@@ -79,6 +79,18 @@ fn a_part_found_nowhere_is_missing_unless_cudnn_is_told_to_do_without() {
 }
 
 #[test]
+fn a_broken_link_is_a_defect_unless_the_stack_has_a_working_copy() {
+    for link in ["libcublas.so.12", "libcudnn.so.8", "libnccl.so.2"] {
+        let machine = Machine::with_venv();
+        machine.link(&format!("view/{link}"), "removed/library.so");
+        let message = format!("@view/{link} is a link to a file that does not exist");
+        let contents = machine.examine("@view", &[], &[]);
+        assert_eq!(problems(&contents)[0], (Scope::Stack, Class::LibraryMissing, &*message));
+        assert_eq!(problems(&machine.examine("both=@view:@venv", &[], &[])), []);
+    }
+}
+
+#[test]
 fn cudnn_8_has_other_parts_and_a_build_in_one_piece_has_none() {
     let machine = Machine::new();
     let parts = ["", "_ops_infer", "_ops_train", "_cnn_infer", "_cnn_train", "_adv_infer"];
