@@ -52,6 +52,8 @@ gpuvitals_model::words! {
         UncorrectedEcc,
         /// lspci reads all ones from it.
         OffTheBus,
+        /// A listing of NVLinks has some that are not up.
+        LinksDown,
 
         // The environment.
         Environment,

@@ -79,8 +79,10 @@ fn resolve_numbers(facts: &mut Facts) {
     let mentioned = facts.all(Fact::XidNumber).iter().filter_map(|seen| {
         let (kind, code) = (EventKind::Xid, seen.value.parse().ok()?);
         let (meaning, quote) = (knowledge::xid(kind, code)?, seen.quotes.first()?.clone());
-        let may_be_fatal = knowledge::xid_as_logged(kind, code, "Fatal") != meaning;
-        Some(Event { kind, code, meaning, may_be_fatal, quote })
+        let fatal = knowledge::xid_as_logged(kind, code, "Fatal");
+        let has_ended_a_job = quote.text.contains("caused by previous");
+        let meaning = if has_ended_a_job { fatal } else { meaning };
+        Some(Event { kind, code, meaning, may_be_fatal: fatal != meaning, quote })
     });
     let mentioned: Vec<_> = mentioned.collect();
     facts.events.extend(mentioned);

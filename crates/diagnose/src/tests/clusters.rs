@@ -64,6 +64,21 @@ fn an_sxid_is_as_grave_as_its_first_line_says() {
 }
 
 #[test]
+fn messages_of_one_class_get_their_own_cures() {
+    let segment = "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 64)";
+    for (text, cure) in [
+        (format!("{segment}, error: No space left on device (28)"), "Enlarge /dev/shm"),
+        (format!("{segment}, error: Permission denied (13)"), "mode 1777"),
+        (format!("NCCL WARN Call to shm_open failed : Permission denied\n{segment}"), "mode 1777"),
+        ("NCCL WARN NET/OFI Unable to register memory (type = 2). RC: -22".into(), "EFA installer"),
+        ("NVRM: Xid (PCI:0000:3b:00): 45, pid=7, caused by previous Xid 149".into(), "Drain"),
+    ] {
+        let advice = diagnose(&text).causes.remove(0).advice;
+        assert!(advice.contains(cure), "{text}: {advice}");
+    }
+}
+
+#[test]
 fn imex_names_the_node_that_it_lost() {
     let line = "[Mar 03 2026 11:00:01] [ERROR] [tid 39] Node disconnect event detected for node 3 \
                 with address 10.0.0.14, attempting to reconnect.";
