@@ -1,6 +1,9 @@
 //! Turns one node's records into events, the results of a case, and what a repair needs to know.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice,
+};
 
 use gpuvitals_model::{
     Blame, Body, CaseName, Class, EventKind, Failure, Gpu, GpuEvent, Measure, Record, Run, Verdict,
@@ -171,7 +174,11 @@ impl<'a> Replay<'a> {
                 self.take_failures(time, &run);
                 self.take_points(time, &run);
                 if run.is_a_burn_in() {
-                    let verdict = Verdict::explain(std::slice::from_ref(&run), &[]);
+                    // The run alone cannot show that the node was healthy.
+                    let verdict = match Verdict::of(slice::from_ref(&run), &[]) {
+                        Verdict::Healthy => "Its tests passed".into(),
+                        _ => Verdict::explain(slice::from_ref(&run), &[]),
+                    };
                     self.tell(
                         time,
                         Topic::BurnIn,

@@ -178,7 +178,7 @@ pub(crate) fn go_through(database: PathBuf) {
         "\"reboot\"",
         "serial 1650000000999",
         "\"healthy",
-        "\"burn-in\"",
+        "Its tests passed",
         "ended by",
         "\"failure\"",
     ] {
