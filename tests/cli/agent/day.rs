@@ -178,7 +178,7 @@ pub(crate) fn go_through(database: PathBuf) {
         "\"reboot\"",
         "serial 1650000000999",
         "\"healthy",
-        "Its tests passed",
+        "\"burn-in\"",
         "ended by",
         "\"failure\"",
     ] {
@@ -187,6 +187,10 @@ pub(crate) fn go_through(database: PathBuf) {
             "{words} is not in its place in {events:#?}"
         );
     }
+    assert!(
+        events.iter().any(|event| event.to_string().contains("Its tests passed")),
+        "{events:#?}"
+    );
     let points = ask(&format!("history gpu[01-02] --case {GEMM}"))["points"].clone();
     assert!(points[0]["seconds"].is_f64() && points[0]["gpu_index"] == 0, "{points}");
 }
