@@ -42,7 +42,7 @@ static HOST: LazyLock<Regex> = LazyLock::new(|| {
 /// Programs, devices and numbers that stand where a host could.
 static NO_HOST: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(
-        r"^(localhost(\..*)?|127\..*|0\.0\.0\.0|\d+|(python|pip|rank|default|eth|ib|bond|cuda|sm|sha|nvme\d+n|nvme|nvidia|nvidia-nvswitch)-?\d+|.*\.(py|cc|cpp|cu|c|h|go))$",
+        r"^(localhost(\..*)?|127\..*|0\.0\.0\.0|\d+|(python|pip|collect|rank|default|eth|ib|bond|cuda|sm|sha|nvme\d+n|nvme|nvidia|nvidia-nvswitch)-?\d+|.*\.(py|cc|cpp|cu|c|h|go))$",
     )
 });
 
@@ -170,6 +170,7 @@ mod tests {
         }
         for line in [
             "python3: can't open file",
+            "collect2: error: ld returned 1 exit status",
             "nvidia-nvswitch0: SXid (PCI:0000:3b:00.0): 20034",
             "[launch.py:321] x",
             "[10:00:00] x",

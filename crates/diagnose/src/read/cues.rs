@@ -99,7 +99,11 @@ pub(super) fn matches(
                 Cue::StatusText(status) if !is_of_library(status, letters, hit.range()) => None,
                 _ => Some(hit.end()),
             };
-            found.extend(end.map(|end| (hit.start()..end, cue)));
+            let Some(end) = end else { continue };
+            if cue.is_harmless() && end > hit.end() {
+                drop_longer_match(&mut found, hit.start()..end, cue);
+            }
+            found.push((hit.start()..end, cue));
         }
     }
     found.sort_by_key(|(span, cue)| (span.start, !cue.is_harmless(), usize::MAX - span.end));
@@ -122,6 +126,20 @@ pub(super) fn matches(
         due.contains(&span.start) || (cue.is_harmless() && span.contains(&due.start))
     });
     found
+}
+
+/// The gap in a phrase can reach from an error into the next message, if that opens in the same words.
+fn drop_longer_match(found: &mut Vec<Match>, span: Range<usize>, cue: Cue) {
+    let mut near = found.iter().rev().take_while(|(earlier, _)| earlier.start + REACH > span.start);
+    let is_longer = |(earlier, other): &Match| match (cue, *other) {
+        (Cue::Rule(_, phrase), Cue::Rule(_, other)) => {
+            std::ptr::eq(phrase, other) && earlier.end == span.end
+        }
+        _ => false,
+    };
+    if let Some(back) = near.position(is_longer) {
+        found.remove(found.len() - 1 - back);
+    }
 }
 
 /// Words such as "unknown error" are a status only just after the name of the library.

@@ -19,7 +19,7 @@ use gpuvitals_model::{
 };
 pub use input::InputError;
 pub(crate) use window::ascii_regex;
-use window::{REACH, Window};
+use window::{REACH, Statement, Window};
 
 use super::{
     facts::{Event, Facts, Host, Reading},
@@ -57,6 +57,14 @@ pub(super) fn facts(input: impl Read) -> Result<Facts, InputError> {
     }
     scan.search(&window, true);
     Ok(scan.facts)
+}
+
+fn is_settled(window: &Window, line: usize, matches: &[Match]) -> bool {
+    let letters = window.letters_of_lines(line..line + 1);
+    let from = matches.partition_point(|(span, _)| span.start + REACH < letters.start);
+    (matches[from..].iter())
+        .take_while(|(span, _)| span.start < letters.end)
+        .any(|(span, cue)| cue.settles_its_message() && span.end > letters.start)
 }
 
 #[derive(Default)]
@@ -141,31 +149,52 @@ impl Scan {
             if line < read_to {
                 continue;
             }
-            let statement = window.statement(line);
-            read_to = statement.lines.end;
-            if statement.lines.start < due.start {
+            let message = window.message_lines(line);
+            read_to = message.end;
+            if message.start < due.start {
                 continue;
             }
-            for (name, line) in statement.lines.clone().filter_map(|line| window.host(line)) {
-                let is_on_error = statement.tone <= Tone::Failure;
-                self.facts.note_host(Host { name, line, is_on_error });
+            // That lines are one message is a guess, so a known phrase settles only its own lines.
+            let lines: Vec<_> =
+                message.map(|line| (line, is_settled(window, line, matches))).collect();
+            for part in lines.chunk_by(|(_, one), (_, next)| one == next) {
+                let (first, is_settled) = part[0];
+                self.read_statement(window, first..first + part.len(), is_settled);
             }
-            let letters = window.letters_of_lines(statement.lines);
-            let from = matches.partition_point(|(span, _)| span.start + REACH < letters.start);
-            let is_settled = (matches[from..].iter())
-                .take_while(|(span, _)| span.start < letters.end)
-                .any(|(span, cue)| cue.settles_its_message() && span.end > letters.start);
-            if is_settled || letters.is_empty() || statement.text.is_empty() {
-                continue;
+        }
+    }
+
+    fn read_statement(&mut self, window: &Window, lines: Range<usize>, is_settled: bool) {
+        let statement = window.statement(lines.clone());
+        for (name, line) in lines.clone().filter_map(|line| window.host(line)) {
+            let is_on_error = statement.tone <= Tone::Failure;
+            self.facts.note_host(Host { name, line, is_on_error });
+        }
+        if is_settled {
+            return;
+        }
+        self.note_reading(window, &statement);
+        // Nor may one line play down the others, which could be messages of their own.
+        if statement.is_mild() {
+            let others = [lines.start..statement.key_line, statement.key_line + 1..lines.end];
+            for lines in others.into_iter().filter(|lines| !lines.is_empty()) {
+                self.read_statement(window, lines, false);
             }
-            let rules = tables::rules_fitting(&statement.text, statement.tone);
-            let is_new = !rules.is_empty() && !self.facts.has_reading(&rules, statement.tone);
-            if is_new && !window.is_source_listing(letters.start) {
-                let key = window.letters_of_lines(statement.key_line..read_to);
-                let quote = window.quote_error(key.start);
-                let end = quote.position + key.len() as u64;
-                self.facts.note_reading(Reading { rules, tone: statement.tone, quote, end });
-            }
+        }
+    }
+
+    fn note_reading(&mut self, window: &Window, statement: &Statement) {
+        let letters = window.letters_of_lines(statement.lines.clone());
+        if letters.is_empty() || statement.text.is_empty() {
+            return;
+        }
+        let rules = tables::rules_fitting(&statement.text, statement.tone);
+        let is_new = !rules.is_empty() && !self.facts.has_reading(&rules, statement.tone);
+        if is_new && !window.is_source_listing(letters.start) {
+            let key = window.letters_of_lines(statement.key_line..statement.lines.end);
+            let quote = window.quote_error(key.start);
+            let end = quote.position + key.len() as u64;
+            self.facts.note_reading(Reading { rules, tone: statement.tone, quote, end });
         }
     }
 

@@ -5,7 +5,7 @@ use super::*;
 /// It names trouble of many kinds, and has none.
 const HEALTHY: &str = "\
 [2026-01-05 09:00:00,100] [INFO] [runner.py:463:main] Running on vm-1-01,vm-1-02
-vm-1-01: [WARNING]  the sparse CUDA extension is not compatible with this build
+vm-1-01: [WARNING]  sparse_attn is not compatible with ROCM
 vm-1-01: torch install path ........ ['/opt/base/lib/python3.9/site-packages/torch']
 vm-1-02:   collective_timeout_minutes ............ 10
 vm-1-02:   max_tokens_to_oom ..................... 12000
@@ -28,21 +28,51 @@ fn healthy_output_is_harmless_and_changes_no_cause() {
     }
 }
 
-#[test]
-fn routine_messages_make_no_trouble_harmless() {
+fn messages_of(class: Class) -> Vec<String> {
     let messages = fixture("messages.tsv");
-    let troubles = (messages.lines().filter_map(|row| row.split_once('\t')))
-        .filter(|&(class, _)| class == "unknown")
-        .map(|(_, text)| text.replace('\t', "\n"))
-        // Text with no line to quote, and advice about an error, report no trouble.
-        .filter(|text| {
-            !diagnose(text).causes[0].lines.is_empty() && !text.starts_with("If you see")
-        });
-    let routine = "n1:7:7 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so.\n\
-        [    9.85] NVRM: loading NVIDIA UNIX x86_64 Kernel Module\n\
-        ==============NVSMI LOG==============\n";
-    let hidden = troubles.filter(|text| first(&format!("{routine}{text}")) == Class::Harmless);
-    assert_eq!(Vec::from_iter(hidden), [""; 0]);
+    let rows = messages.lines().filter_map(|row| row.split_once('\t'));
+    rows.filter(|row| row.0 == class.to_string()).map(|row| row.1.replace('\t', "\n")).collect()
+}
+
+#[test]
+fn routine_messages_make_no_trouble_beside_them_harmless() {
+    let mut troubles = messages_of(Class::Unknown);
+    // Text with no line to quote, and advice about an error, report no trouble.
+    troubles.retain(|it| !diagnose(it).causes[0].lines.is_empty() && !it.starts_with("If you see"));
+    for routine in [
+        "n1:7:7 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so.",
+        "[    9.85] NVRM: loading NVIDIA UNIX x86_64 Kernel Module",
+        "==============NVSMI LOG==============\n    Uncorrectable Error               : 0",
+        "skipping cudagraphs due to mutated inputs (1 instances)",
+        "model.py:12: UserWarning: the argument `pretrained` will be ignored",
+        "n1:7:9 [0] NCCL INFO Connected all rings, use ring PXN 0 GDR 1",
+    ] {
+        for trouble in &troubles {
+            for log in [format!("{routine}\n{trouble}"), format!("{trouble}\n{routine}")] {
+                assert_ne!(first(&log), Class::Harmless, "{log}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_routine_message_is_harmless_when_wrapped() {
+    for text in messages_of(Class::Harmless) {
+        for wrapped in [wrap_at(&text, 60), wrap_at(&text, 100), cut_at(&text, 80)] {
+            assert_eq!(first(&wrapped), Class::Harmless, "{wrapped}");
+        }
+    }
+}
+
+#[test]
+fn a_phrase_does_not_begin_in_one_message_and_end_in_the_next() {
+    let sockets = "\
+DistNetworkError: The client socket has timed out after 600s while trying to connect to (n1, 29500).
+[W socket.cpp:697] The client socket has failed to connect (errno: 97 - Address family not supported by protocol).";
+    assert_eq!(first(sockets), Class::Network);
+    let after_a_sound_test = "# Out of bounds values : 0 OK\nerror: failed to save the results";
+    assert_eq!(first(after_a_sound_test), Class::Unknown);
+    assert_eq!(first("# Out of bounds values : 208 FAILED"), Class::WrongResult);
 }
 
 #[test]

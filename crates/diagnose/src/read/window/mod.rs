@@ -11,6 +11,7 @@ use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use gpuvitals_model::text::printable;
 use regex::bytes::{Regex, RegexBuilder};
+pub(super) use statement::Statement;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{

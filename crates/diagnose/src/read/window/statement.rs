@@ -30,6 +30,7 @@ static OPENING: LazyLock<Regex> = LazyLock::new(|| {
         r"[A-Z][A-Za-z ]{0,30}: |\[(pip3|conda)\]",
         r"[EFIW](\d{4})? \S*[/:]|(- )?(WARN|ERROR|INFO)|NVRM|\S+:\d+ +(UCX|NCCL) ",
         r"[\w-]+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d", // the kernel, of a PCI device
+        r"(Why|How|What|Does|Any|My|Our|We) ",
         // A table's rows are all as wide, like wrapped text. Only one with an empty first cell goes on.
         r"\| ?[^ |].*\||\+[-=]{3}",
         FIELD,
@@ -73,12 +74,22 @@ pub(in crate::read) struct Statement {
     pub(in crate::read) text: String,
 }
 
+impl Statement {
+    /// Whether it is code, or is logged at a level that plays it down.
+    pub(in crate::read) fn is_mild(&self) -> bool {
+        self.text.is_empty() || matches!(self.tone, Tone::Warning | Tone::Info)
+    }
+}
+
 impl Window {
-    /// The statement that a line is a part of.
-    pub(in crate::read) fn statement(&self, line: usize) -> Statement {
+    /// The lines that seem to be one message with this one.
+    pub(in crate::read) fn message_lines(&self, line: usize) -> Range<usize> {
         let before = (0..line).rev().take(MOST_LINES).take_while(|&line| self.runs_on(line));
         let after = (line..).take(MOST_LINES).take_while(|&line| self.runs_on(line));
-        let lines = line - before.count()..line + 1 + after.count();
+        line - before.count()..line + 1 + after.count()
+    }
+
+    pub(in crate::read) fn statement(&self, lines: Range<usize>) -> Statement {
         let pieces: Vec<_> = lines.clone().map(|line| self.line(line)).collect();
         let joined = |gap: &[u8]| {
             let whole = pieces.join(gap);
@@ -90,7 +101,12 @@ impl Window {
         let spaced = claims(&spaced);
         let stated = Tone::stated(&spaced);
         if is_code || (is_in_frame && stated.is_none()) {
-            return Statement { key_line: line, lines, tone: Tone::Plain, text: String::new() };
+            return Statement {
+                key_line: lines.start,
+                lines,
+                tone: Tone::Plain,
+                text: String::new(),
+            };
         }
         let tone = stated.or(self.label(lines.start)).unwrap_or_else(|| Tone::implied(&spaced));
         let sets_tone = |piece: &&[u8]| {
@@ -126,8 +142,10 @@ impl Window {
         }
         let is_wrapped =
             || self.is_wrapped(line, |line| line.text.len()) || self.is_wrapped(line, Line::width);
+        // Each piece of a wrapped message has the level of the first in its prefix, or none.
+        let keeps_level = || self.label(line + 1).is_none_or(|next| self.label(line) == Some(next));
         self.line(line).trim_ascii_end().ends_with(b":")
-            || (is_wrapped() && !FAILURE.is_match(self.line(line + 1)))
+            || (is_wrapped() && !FAILURE.is_match(self.line(line + 1)) && keeps_level())
     }
 
     /// Whether a line ends because the next word did not fit. Text is wrapped before or after it
