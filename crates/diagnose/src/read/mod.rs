@@ -159,7 +159,10 @@ impl Scan {
                 message.map(|line| (line, is_settled(window, line, matches))).collect();
             for part in lines.chunk_by(|(_, one), (_, next)| one == next) {
                 let (first, is_settled) = part[0];
-                self.read_statement(window, first..first + part.len(), is_settled);
+                let part = first..first + part.len();
+                let is_settled =
+                    is_settled || (part.len() < lines.len() && window.is_fragment(part.clone()));
+                self.read_statement(window, part, is_settled);
             }
         }
     }
@@ -177,8 +180,10 @@ impl Scan {
         // Nor may one line play down the others, which could be messages of their own.
         if statement.is_mild() {
             let others = [lines.start..statement.key_line, statement.key_line + 1..lines.end];
-            for lines in others.into_iter().filter(|lines| !lines.is_empty()) {
-                self.read_statement(window, lines, false);
+            for lines in others {
+                if !lines.is_empty() && !window.is_fragment(lines.clone()) {
+                    self.read_statement(window, lines, false);
+                }
             }
         }
     }

@@ -70,6 +70,9 @@ fn a_phrase_does_not_begin_in_one_message_and_end_in_the_next() {
 DistNetworkError: The client socket has timed out after 600s while trying to connect to (n1, 29500).
 [W socket.cpp:697] The client socket has failed to connect (errno: 97 - Address family not supported by protocol).";
     assert_eq!(first(sockets), Class::Network);
+    let linker = "ld: cannot find -laio: No such file or directory\nld: cannot find -lcudnn: No such file \
+        or directory\ncollect2: error: ld returned 1 exit status";
+    assert_eq!(first(linker), Class::LibraryMissing);
     let after_a_sound_test = "# Out of bounds values : 0 OK\nerror: failed to save the results";
     assert_eq!(first(after_a_sound_test), Class::Unknown);
     assert_eq!(first("# Out of bounds values : 208 FAILED"), Class::WrongResult);
@@ -205,6 +208,8 @@ fn a_message_that_is_searched_for_counted_or_listed_has_not_happened() {
     for line in [
         "+ grep -q 'GPU has fallen off the bus' /var/log/kern.log",
         "[INFO] XID check passed: no \"GPU has fallen off the bus\" in dmesg",
+        "$ python train.py --abort-on-cuda-error --timeout 1800",
+        "+ srun train --retry-on 'CUDA out of memory' --steps 9",
         "Found CUDA out of memory errors: 0",
         "retry_on_errors ..... ['timeout', 'CUDA out of memory']",
     ] {

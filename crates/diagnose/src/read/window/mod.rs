@@ -39,7 +39,7 @@ static LISTING: LazyLock<Regex> = LazyLock::new(|| {
 /// What comes before an error that is only spoken of, and after the name of one that did not happen.
 static SUPPOSED: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(
-        r"(?i)\b(if you (ever |still )?(see|get|hit|encounter|run into|receive)|to (avoid|prevent)|in case of|there (is|are|was|were) no|(saw|shows?|see|had) no|never (see|saw)|without any) [^:.;,]{0,40}$|\bno \x22[^\x22]*$|\bnon[- ]$|(\.{3,}|=) *\[[\x27\x22][^\]]*$",
+        r"(?i)\b(if you (ever |still )?(see|get|hit|encounter|run into|receive)|to (avoid|prevent)|in case of|there (is|are|was|were) no|(saw|shows?|see|had) no|never (see|saw)|without any) [^:.;,]{0,40}$|\bno \x22[^\x22]*$|\bnon[- ]$|\s--([a-z][\w-]*([ =][\x27\x22][^\x27\x22]*)?)?$|(\.{3,}|=) *\[[\x27\x22][^\]]*$",
     )
 });
 static NEGATED: LazyLock<Regex> = LazyLock::new(|| {

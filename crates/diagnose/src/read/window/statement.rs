@@ -63,6 +63,8 @@ static IDLE: LazyLock<Regex> = LazyLock::new(|| {
 static REPORT: LazyLock<Regex> =
     LazyLock::new(|| ascii_regex(&format!(r"^({FIELD}|\|)|, \[[A-Z][A-Za-z ]+\](,|$)")));
 static FRAME: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r#"^File ".*", line \d+"#));
+/// The file that logged a message, after the letter of its level.
+static SOURCE_PATH: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"^(\w )?\S*/\S*$"));
 static FOLDERS: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"([/\\]+[\w.+~-]+){2,}[/\\]+"));
 
 pub(in crate::read) struct Statement {
@@ -120,6 +122,21 @@ impl Window {
             if pieces.len() > 1 { [spaced, claims(&joined(b""))].join(&b'\n') } else { spaced };
         let text = single_spaced(&FOLDERS.replace_all(&both, &b" "[..]));
         Statement { lines, tone, key_line, text }
+    }
+
+    /// Whether a part of a message is unlikely to be a message of its own: it is only a path,
+    /// or it ends a sentence and does not open with a failure.
+    pub(in crate::read) fn is_fragment(&self, lines: Range<usize>) -> bool {
+        let (first, last) = (self.line(lines.start), self.line(lines.end - 1).trim_ascii_end());
+        let is_path = lines.len() == 1 && SOURCE_PATH.is_match(first);
+        let ends_sentence = (last.ends_with(b".") || last.ends_with(b".)"))
+            && lines.start.checked_sub(1).is_some_and(|before| self.runs_on(before));
+        let reports_failure = || match self.statement(lines).tone {
+            Tone::Error => true,
+            Tone::Failure => !first[0].is_ascii_lowercase(),
+            _ => false,
+        };
+        is_path || (ends_sentence && !reports_failure())
     }
 
     /// The level at which a letter's line is logged.
