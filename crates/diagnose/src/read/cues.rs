@@ -1,6 +1,6 @@
 //! One automaton over the letters that finds the opening of every phrase, pattern, status and Xid.
 
-use std::{collections::BTreeMap, ops::Range, sync::LazyLock};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::LazyLock};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input};
 use gpuvitals_model::{
@@ -103,10 +103,9 @@ pub(super) fn matches(
             if cue.is_harmless() && end > hit.end() {
                 drop_longer_match(&mut found, hit.start()..end, cue);
             }
-            found.push((hit.start()..end, cue));
+            insert_in_order(&mut found, (hit.start()..end, cue));
         }
     }
-    found.sort_by_key(|(span, cue)| (span.start, !cue.is_harmless(), usize::MAX - span.end));
     let (mut harmless_to, mut status_to) = (0, 0);
     found.retain(|(span, cue)| match *cue {
         cue if cue.is_harmless() => {
@@ -126,6 +125,13 @@ pub(super) fn matches(
         due.contains(&span.start) || (cue.is_harmless() && span.contains(&due.start))
     });
     found
+}
+
+/// Matches come almost in order, so this is much faster than sorting them afterwards.
+fn insert_in_order(found: &mut Vec<Match>, new: Match) {
+    let key = |(span, cue): &Match| (span.start, !cue.is_harmless(), Reverse(span.end));
+    let before = found.iter().rposition(|earlier| key(earlier) <= key(&new));
+    found.insert(before.map_or(0, |before| before + 1), new);
 }
 
 /// The gap in a phrase can reach from an error into the next message, if that opens in the same words.
