@@ -29,9 +29,7 @@ fn healthy_output_is_harmless_and_changes_no_cause() {
 }
 
 fn messages_of(class: Class) -> Vec<String> {
-    let messages = fixture("messages.tsv");
-    let rows = messages.lines().filter_map(|row| row.split_once('\t'));
-    rows.filter(|row| row.0 == class.to_string()).map(|row| row.1.replace('\t', "\n")).collect()
+    messages().into_iter().filter(|row| row.0 == class).map(|row| row.1).collect()
 }
 
 #[test]
@@ -43,6 +41,9 @@ fn routine_messages_make_no_trouble_beside_them_harmless() {
         "n1:7:7 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so.",
         "[    9.85] NVRM: loading NVIDIA UNIX x86_64 Kernel Module",
         "==============NVSMI LOG==============\n    Uncorrectable Error               : 0",
+        "n1:7:7 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so.\n\
+            [    9.85] NVRM: loading NVIDIA UNIX x86_64 Kernel Module\n\
+            ==============NVSMI LOG==============",
         "skipping cudagraphs due to mutated inputs (1 instances)",
         "model.py:12: UserWarning: the argument `pretrained` will be ignored",
         "n1:7:9 [0] NCCL INFO Connected all rings, use ring PXN 0 GDR 1",

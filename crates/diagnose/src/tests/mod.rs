@@ -31,6 +31,13 @@ fn fixtures() -> Vec<(String, String, Vec<Class>)> {
     fixture("expected.tsv").lines().skip(1).map(read).collect()
 }
 
+/// The class and the text of each row of `messages.tsv`.
+fn messages() -> Vec<(Class, String)> {
+    let table = fixture("messages.tsv");
+    let rows = table.lines().filter_map(|row| row.split_once('\t'));
+    rows.map(|(class, text)| (class.parse().unwrap(), text.replace('\t', "\n"))).collect()
+}
+
 fn diagnose(text: impl AsRef<[u8]>) -> Diagnosis {
     Diagnosis::of(text.as_ref()).unwrap()
 }
@@ -95,10 +102,9 @@ fn every_fixture_gets_its_class_first() {
 
 #[test]
 fn messages_from_across_the_field_get_their_class_first() {
-    let messages = fixture("messages.tsv");
-    let wrong: Vec<_> = (messages.lines().filter_map(|row| row.split_once('\t')))
-        .map(|(class, text)| (class, first(&text.replace('\t', "\n")), text))
-        .filter(|(class, found, _)| found.to_string() != *class)
+    let wrong: Vec<_> = (messages().into_iter())
+        .map(|(class, text)| (class, first(&text), text))
+        .filter(|(class, found, _)| found != class)
         .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
